@@ -1,0 +1,1 @@
+"""Real-time speech for voice agents, on Mistral's Voxtral TTS."""

@@ -1,0 +1,77 @@
+"""Every failure that a caller can meet. `code` is the stable name that crosses processes and the network."""
+
+from typing import ClassVar
+
+
+class VoxtralError(Exception):
+    """Base of all errors. The message names the cause and, where there is one, the remedy."""
+
+    code: ClassVar[str] = "internal_error"
+    retryable: ClassVar[bool] = False
+
+
+class InvalidOptionError(VoxtralError, ValueError):
+    """An option is unknown, of the wrong type or out of range."""
+
+    code = "invalid_option"
+
+
+class UnknownVoiceError(VoxtralError, ValueError):
+    """The checkpoint has no such voice."""
+
+    code = "unknown_voice"
+
+
+class InvalidTextError(VoxtralError, ValueError):
+    """The text is empty, or holds something that the model cannot say."""
+
+    code = "invalid_text"
+
+
+class TextTooLongError(InvalidTextError):
+    """The text is past a stated limit."""
+
+    code = "text_too_long"
+
+
+class CheckpointError(VoxtralError):
+    """The model cannot be found, downloaded or loaded."""
+
+    code = "checkpoint_error"
+
+
+class DeviceError(VoxtralError):
+    """The device is absent, has too little memory or failed the engine's self-check."""
+
+    code = "device_error"
+
+
+class OverloadedError(VoxtralError):
+    """The engine already holds `max_streams` live turns."""
+
+    code = "overloaded"
+    retryable = True
+
+
+class GenerationError(VoxtralError):
+    """The model produced a frame that is not finite. Other turns go on."""
+
+    code = "generation_failed"
+    retryable = True
+
+
+class EngineError(VoxtralError):
+    """The engine process died or cannot be reached."""
+
+    code = "engine_unavailable"
+    retryable = True
+
+
+def error_from_code(code: str, message: str) -> VoxtralError:
+    """Rebuild an error from the other side of a socket. An unknown code gives a plain `VoxtralError`."""
+    kinds = [VoxtralError]
+    for kind in kinds:
+        if kind.code == code:
+            return kind(message)
+        kinds += kind.__subclasses__()
+    return VoxtralError(message)

@@ -1,0 +1,55 @@
+"""Text to the token ids of one segment, and how many frames that segment may take."""
+
+from dataclasses import dataclass
+
+from mistral_common.protocol.speech.request import SpeechRequest
+from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
+
+from voxtral_rt.errors import CheckpointError, InvalidTextError, TextTooLongError
+from voxtral_rt.model.checkpoint import TOKENIZER_FILE, Checkpoint, check_voice
+
+# Speech takes about 23.5 + 3.48 frames per text token; three times that is a runaway.
+_BASE_FRAMES, _FRAMES_PER_TOKEN, _RUNAWAY_FACTOR = 23.5, 3.48, 3
+_ONE_WORD_FACTOR = 1.5  # a word alone is where the model rambles most
+_MAX_CHARS_PER_POSITION = 16  # refuses huge text before it is tokenised
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: list[int]
+    max_frames: int
+
+
+class PromptEncoder:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        path = checkpoint.folder / TOKENIZER_FILE
+        try:
+            self._tokenizer = MistralTokenizer.from_file(str(path))
+            self._empty_lengths = {voice: len(self._tokens("", voice)) for voice in checkpoint.voices}
+        except Exception as error:  # mistral-common reports a bad file with assertions and key errors too
+            raise CheckpointError(f"{path} is not a tokenizer for this checkpoint and its voices: {error!r}") from error
+
+    def encode(self, text: str, voice: str) -> Prompt:
+        """Raises `UnknownVoiceError`, `InvalidTextError` or `TextTooLongError`. Text never yields control ids."""
+        check_voice(voice, self._checkpoint.voices)
+        context = self._checkpoint.params.context
+        too_long = f"The text is too long to be spoken in one piece: the model's context is {context} positions."
+        if len(text) > context * _MAX_CHARS_PER_POSITION:
+            raise TextTooLongError(too_long)
+        if not text.strip():
+            raise InvalidTextError("The text is empty.")
+        try:
+            tokens = self._tokens(text, voice)
+        except ValueError:
+            raise InvalidTextError("The text is not valid Unicode.") from None
+        text_tokens, room = len(tokens) - self._empty_lengths[voice], context - len(tokens)
+        if _BASE_FRAMES + _FRAMES_PER_TOKEN * text_tokens > room:
+            raise TextTooLongError(too_long)
+        # A digit or a symbol is one token but a whole word of speech, so it counts twice.
+        wordy = sum(character.isdigit() or character in "#$%&*+/<=>@\\^_|~€£¥₹°" for character in text)
+        factor = _ONE_WORD_FACTOR if text.rstrip(".!?।؟").isalpha() and not text.isupper() else _RUNAWAY_FACTOR
+        return Prompt(tokens, min(room, round(factor * (_BASE_FRAMES + _FRAMES_PER_TOKEN * (text_tokens + wordy)))))
+
+    def _tokens(self, text: str, voice: str) -> list[int]:
+        return self._tokenizer.encode_speech_request(SpeechRequest(input=text, voice=voice)).tokens

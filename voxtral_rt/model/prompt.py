@@ -40,9 +40,10 @@ class PromptEncoder:
         if not text.strip():
             raise InvalidTextError("The text is empty.")
         try:
-            tokens = self._tokens(text, voice)
-        except ValueError:
-            raise InvalidTextError("The text is not valid Unicode.") from None
+            text.encode()
+        except UnicodeEncodeError:  # the tokenizer would replace it without a word
+            raise InvalidTextError("The text is not valid Unicode: it holds a lone surrogate.") from None
+        tokens = self._tokens(text, voice)
         text_tokens, room = len(tokens) - self._empty_lengths[voice], context - len(tokens)
         if _BASE_FRAMES + _FRAMES_PER_TOKEN * text_tokens > room:
             raise TextTooLongError(too_long)

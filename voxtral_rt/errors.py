@@ -67,6 +67,12 @@ class EngineError(VoxtralError):
     retryable = True
 
 
+class PlaybackError(VoxtralError):
+    """This machine cannot play sound."""
+
+    code = "playback_error"
+
+
 def error_from_code(code: str, message: str) -> VoxtralError:
     """Rebuild an error from the other side of a socket. An unknown code gives a plain `VoxtralError`."""
     kinds = [VoxtralError]

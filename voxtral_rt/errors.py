@@ -73,6 +73,31 @@ class PlaybackError(VoxtralError):
     code = "playback_error"
 
 
+class TooManyTurnsError(VoxtralError):
+    """The session already holds `MAX_QUEUED_TURNS` turns."""
+
+    code = "too_many_turns"
+    retryable = True
+
+
+class UsageError(VoxtralError, RuntimeError):
+    """A call that cannot work in this state, such as speaking in a closed session or awaiting an unread turn."""
+
+    code = "invalid_state"
+
+
+class TextSourceError(VoxtralError):
+    """The iterable that fed a turn raised. Its exception is the `__cause__`."""
+
+    code = "text_source_failed"
+
+
+class OutputError(VoxtralError):
+    """The audio cannot be played or saved."""
+
+    code = "output_failed"
+
+
 def error_from_code(code: str, message: str) -> VoxtralError:
     """Rebuild an error from the other side of a socket. An unknown code gives a plain `VoxtralError`."""
     kinds = [VoxtralError]

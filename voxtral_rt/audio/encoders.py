@@ -121,13 +121,13 @@ class _OpusPackets:
 class ContainerWriter:
     """Writes one container to `sink`. If the sink can seek, `close` puts the true length into the header."""
 
-    def __init__(self, sink: "IO[bytes] | _Pipe", container: str, kind: AudioFormat, **options: str) -> None:
+    def __init__(self, sink: "str | IO[bytes] | _Pipe", container: str, kind: AudioFormat, **options: str) -> None:
         self._codec, self._rate = _CODECS[kind.codec], kind.sample_rate
         self._resampler = Resampler(self._rate)
         # bitexact leaves out the encoder's name, which gives WAV the 44-byte header that simple players assume.
         options |= {"fflags": "+bitexact", "flush_packets": "1", "metadata_header_padding": "0"}
         self._muxer: Any = av.open(sink, "w", format=_MUXERS.get(container, container), container_options=options)
-        self._stream = self._muxer.add_stream(self._codec.name, self._rate)
+        self._stream: Any = self._muxer.add_stream(self._codec.name, self._rate)
         _configure(self._stream.codec_context, self._codec, self._rate)
         self._muxer.start_encoding()
         self.samples_taken = self.samples_muxed = 0

@@ -96,7 +96,8 @@ class AudioFile:
             if self._container:
                 # rf64 takes over if a WAV outgrows its 32-bit sizes, as a long book can.
                 options = {"rf64": "auto"} if self._container == "wav" else {}
-                with contextlib.closing(ContainerWriter(file, self._container, self._format, **options)) as writer:
+                # By name, because an exception in a Python file, such as Ctrl-C, cannot pass cleanly through FFmpeg.
+                with contextlib.closing(ContainerWriter(file.name, self._container, self._format, **options)) as writer:
                     yield writer.write
             else:
                 encoder = open_encoder(self._format.name)

@@ -28,6 +28,8 @@ class Shaper:
     Nothing carries over from one segment to the next, so `seconds` gives their places in the output exactly.
     """
 
+    _lead_in: Samples | None  # held until speech begins, then None
+
     def __init__(self, gain: float = 1.0, speed: float = 1.0) -> None:
         if not MIN_SPEED <= speed <= MAX_SPEED:
             raise InvalidOptionError(f"speed must be from {MIN_SPEED} to {MAX_SPEED}; got {speed}.")
@@ -83,7 +85,7 @@ class Shaper:
         return np.zeros(count, np.float32)
 
     def _reset(self) -> None:
-        self._lead_in: Samples | None = NO_SAMPLES  # None once speech has begun
+        self._lead_in = NO_SAMPLES
         self._tempo = None if self._speed == 1 else Filter("atempo", f"{float(self._speed)}")
         self._fade = _FADE  # the part of the fade-in still to apply
         self._limiter = Limiter()

@@ -20,7 +20,8 @@ class Speaker:
 
     def __init__(self) -> None:
         try:
-            import sounddevice  # loads PortAudio and probes the devices, so only when asked
+            # Importing it loads PortAudio and probes the devices.
+            import sounddevice  # type: ignore[import-untyped]
         except OSError as error:
             raise PlaybackError(
                 "Cannot play aloud: PortAudio is not installed (on Debian or Ubuntu: apt install libportaudio2). "

@@ -73,10 +73,12 @@ class AudioParams(msgspec.Struct, frozen=True, kw_only=True):
     acoustic_codebook_size: Size
     n_acoustic_codebook: Size
     audio_token_id: int
+    begin_audio_token_id: int
     flow: FlowParams = msgspec.field(name="acoustic_transformer_args")
 
 
 class Multimodal(msgspec.Struct, frozen=True, kw_only=True):
+    bos_token_id: int
     audio: AudioParams = msgspec.field(name="audio_model_args")
     codec: CodecParams = msgspec.field(name="audio_tokenizer_args")
 
@@ -108,3 +110,8 @@ def read_params(path: Path) -> Params:
         return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Params)
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
         raise CheckpointError(f"{path} is not the params.json of a Voxtral TTS checkpoint: {error}") from None
+
+
+def padded_rows(rows: int) -> int:
+    """The audio embedding table and the semantic head are stored with a multiple of 128 rows."""
+    return -(-rows // 128) * 128

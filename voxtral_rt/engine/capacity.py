@@ -1,0 +1,84 @@
+"""How many streams a device can hold: by timing steps, and by the memory left for their keys and values."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from voxtral_rt.engine.devices import GB, free_bytes
+from voxtral_rt.engine.pages import pages_for
+from voxtral_rt.engine.plan import PAGE_CELLS, SCRATCH, Limits, Plan
+from voxtral_rt.engine.runner import Runner
+from voxtral_rt.errors import DeviceError
+from voxtral_rt.messages import FRAME_SECONDS
+from voxtral_rt.model.networks import Networks
+from voxtral_rt.model.ops import Ops
+
+_UTILISATION = 0.6  # of the timed rate; the rest is for prefill, for building a lead and for other work on the host
+_STREAM_CELLS = 1_536  # a 250-character segment run to its frame cap, in the language with the most tokens
+_GENEROUS_CACHE = 6 * GB  # on a CPU, below this every stream gets a whole context; untouched cells take no memory
+_WORKING_MEMORY = {"cpu": GB // 4, "cuda": 3 * GB // 2}  # activations, graphs and the self-check
+
+
+def batch_limits(device: torch.device) -> Limits:
+    """The size of a step, which bounds how long a new turn waits for its first frame. Streams are not yet counted."""
+    if device.type == "cpu":
+        return Limits(0, file_streams=16, batch_rows=64, prefill_tiles=16, stream_pages=0, spare_pages=0)
+    return Limits(0, file_streams=64, batch_rows=256, prefill_tiles=128, stream_pages=0, spare_pages=0)
+
+
+def timed_streams(networks: Networks, ops: Ops, limits: Limits) -> float:
+    """Streams that the device keeps ahead of their listeners. Below 1, it is slower than real time."""
+    runner = Runner(networks, ops, replace(limits, live_streams=limits.batch_rows), PAGE_CELLS)
+    # Midway through a full segment: its voice, and about two positions for each character.
+    position = max(networks.voice_lengths.values()) + 2 * networks.params.abilities.max_segment_chars
+    position, rows, best = min(position, networks.params.context - 1), 1, 0.0
+    while True:
+        plan = timing_plan(networks, rows, position)
+        seconds = min(step_seconds(runner, plan) for _ in range(3))
+        if seconds > FRAME_SECONDS:
+            return best or FRAME_SECONDS / seconds
+        best = max(best, 1.0, _UTILISATION * rows * FRAME_SECONDS / seconds)
+        if rows == limits.batch_rows:
+            return best
+        rows = min(rows * 4, limits.batch_rows)
+
+
+def timing_plan(networks: Networks, rows: int, position: int) -> Plan:
+    """A step of `rows` streams at `position`, for a runner with no real stream. Unmapped slots use the scratch cell."""
+    slots, none = np.arange(SCRATCH + 1, rows + 1, dtype=np.int32), np.zeros(0, np.int32)
+    ones = np.ones(rows, np.int32)
+    noise = np.ones((rows, networks.params.multimodal.audio.n_acoustic_codebook), np.float32)
+    advance = np.column_stack([slots, ones * position])
+    return Plan(none, none, none, advance, position + 1, slots, ones, ones, ones == 0, ones.astype(np.float32), noise)
+
+
+def step_seconds(runner: Runner, plan: Plan) -> float:
+    start = time.perf_counter()
+    with torch.inference_mode():
+        runner.launch(plan).collect()
+    return time.perf_counter() - start
+
+
+def fit_memory(networks: Networks, limits: Limits, *, may_shrink: bool) -> Limits:
+    """Add the cache to `limits`. File slots give way first; live ones only if the caller did not ask for them."""
+    device, context, cell_bytes = networks.device, networks.params.context, networks.backbone.cell_bytes
+    fixed_cells = sum(networks.voice_lengths.values()) + context  # the voices, and room for one longest segment
+    room = free_bytes(device) - _WORKING_MEMORY[device.type] - fixed_cells * cell_bytes
+    whole_contexts = limits.slots * context * cell_bytes
+    generous = device.type == "cpu" and whole_contexts <= min(room, _GENEROUS_CACHE)
+    share = context if generous else min(context, _STREAM_CELLS)
+    stream_bytes = share * cell_bytes + networks.codec.new_history(1).nbytes
+    streams = room // stream_bytes
+    files = max(1, min(limits.file_streams, max(streams - limits.live_streams, streams // 8 * may_shrink)))
+    live = min(limits.live_streams, streams - files)
+    if live < (1 if may_shrink else limits.live_streams):
+        raise DeviceError(
+            f"Too little memory for {limits.live_streams} streams (max_streams): each needs "
+            f"{stream_bytes / 1e6:.0f} MB, and beside the model {device} has room for {max(0, live)}."
+        )
+    rows, spare = min(limits.batch_rows, live + files), pages_for(context)
+    return replace(
+        limits, live_streams=live, file_streams=files, batch_rows=rows, stream_pages=pages_for(share), spare_pages=spare
+    )

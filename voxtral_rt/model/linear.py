@@ -1,0 +1,60 @@
+"""A weight matrix [outputs, inputs] in the form that multiplies fastest at each precision."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from voxtral_rt.model.ops import Ops
+
+Linear = Callable[[Tensor], Tensor]  # [N, inputs] to [N, outputs]
+
+_TYPICAL_ROWS = 16  # oneDNN picks a weight layout for this many rows; the layout then serves any number
+
+
+def exact_linear(matrix: Tensor, dtype: torch.dtype) -> Linear:
+    matrix = matrix.to(dtype)
+    if matrix.is_cpu and dtype == torch.bfloat16 and _onednn_has_bfloat16():
+        # `F.linear` repacks the weight on every call, which takes twice as long as the product itself.
+        packed = torch.ops.mkldnn._reorder_linear_weight(matrix, _TYPICAL_ROWS)
+        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, None, "none", [], "")
+    return partial(F.linear, weight=matrix)
+
+
+def _onednn_has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+class Int8Linear:
+    """8-bit weights and activations on a CPU, each with one scale a row, so streams never affect each other."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        matrix = matrix.to(torch.float32, copy=True)
+        self._scales = matrix.abs().amax(1).clamp_min(1e-12) / 127
+        levels = matrix.div_(self._scales[:, None]).round_().to(torch.int8)
+        self._packed = torch.ops.onednn.qlinear_prepack(levels, [_TYPICAL_ROWS, matrix.shape[1]])
+        self._zeros = torch.zeros(len(matrix), dtype=torch.long)
+        # Without VNNI, pairs of products are summed in 16 bits, which 8-bit activations would overflow.
+        self._peak = 127 if torch.cpu._is_vnni_supported() else 63
+
+    def __call__(self, x: Tensor) -> Tensor:
+        scales = x.abs().amax(1, keepdim=True).clamp_min_(1e-12).div_(self._peak)
+        zero = self._peak + 1
+        levels = (x / scales).add_(zero + 0.5).to(torch.uint8)  # truncation rounds, after the added half
+        return torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, zero, self._packed, self._scales, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        ).mul_(scales)
+
+
+class Fp8Linear:
+    """8-bit float weights and activations on a GPU, each with one scale a row."""
+
+    def __init__(self, matrix: Tensor, ops: Ops) -> None:
+        levels, scales = Ops().fp8_rows(matrix)
+        self._levels, self._scales, self._ops = levels.T, scales.view(1, -1), ops
+
+    def __call__(self, x: Tensor) -> Tensor:
+        levels, scales = self._ops.fp8_rows(x)
+        return torch._scaled_mm(levels, self._levels, scales, self._scales, out_dtype=torch.bfloat16)

@@ -1,0 +1,97 @@
+"""The operators between the matrix products, in plain PyTorch. `fused.FusedOps` replaces each with a Triton kernel.
+
+Letters: N rows, D model width, H query heads, G key/value heads, d head size.
+The residual stream and every statistic are float32; `dtype` is what the matrix products take.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Where a backbone pass's N = T * Q rows stand: T tiles, each of Q consecutive positions of one stream."""
+
+    slots: Tensor  # [T]
+    positions: Tensor  # [T, Q]; padding repeats the tile's last real position
+    cells: Tensor  # [N] the KV cell that each row writes; padding writes the scratch cell
+    locations: Tensor  # [all slots, context] the KV cell of each position of each slot
+    span: int  # more than any position
+
+
+class Ops:
+    def add_norm(
+        self, x: Tensor, branch: Tensor | None, weight: Tensor, eps: float, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        """The residual `x + branch` [N, D], and its RMS norm in `dtype`."""
+        if branch is not None:
+            x = x + branch
+        return x, (x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight).to(dtype)
+
+    def swiglu(self, gate_up: Tensor) -> Tensor:
+        gate, up = gate_up.chunk(2, -1)
+        return F.silu(gate) * up
+
+    def rope_store(self, qkv: Tensor, turns: Tensor, cells: Tensor, cache: Tensor) -> Tensor:
+        """Rotate adjacent pairs by `turns` [N, d/2, (cos, sin)], write K and V to `cache` [cells, 2, G, d].
+
+        Returns the queries [N, H, d].
+        """
+        _, _, groups, size = cache.shape
+        heads = qkv.unflatten(1, (-1, size))
+        pairs = torch.view_as_complex(heads[:, :-groups].float().unflatten(2, (-1, 2)))
+        rotated = torch.view_as_real(pairs * torch.view_as_complex(turns)[:, None]).flatten(2).to(qkv.dtype)
+        cache[cells] = torch.stack([rotated[:, -groups:], heads[:, -groups:]], 1)
+        return rotated[:, :-groups]
+
+    def paged_attention(self, queries: Tensor, cache: Tensor, tiles: Tiles) -> Tensor:
+        """Causal attention of `queries` [N, H, d] over their streams' cached positions. Returns [N, H * d]."""
+        count, length = tiles.positions.shape
+        _, _, groups, size = cache.shape
+        reach = torch.arange(tiles.span, device=queries.device)
+        visible = reach <= tiles.positions[:, :, None]  # [T, Q, span]
+        # Cells past a stream's end may hold NaN, which a mask does not cancel: read position 0 in their place.
+        cells = tiles.locations[tiles.slots[:, None], reach * visible[:, -1]]
+        keys, values = cache.index_select(0, cells.flatten()).unflatten(0, (count, -1)).permute(2, 0, 3, 1, 4)
+        grouped = queries.reshape(count, length, groups, -1, size).permute(0, 2, 3, 1, 4)  # [T, G, H/G, Q, d]
+        mask = visible.repeat(1, grouped.shape[2], 1)[:, None]
+        attended = F.scaled_dot_product_attention(grouped.flatten(2, 3), keys, values, mask)
+        return attended.unflatten(2, (-1, length)).permute(0, 3, 1, 2, 4).reshape(count * length, -1)
+
+    def flow_tokens(
+        self, state: Tensor, time: Tensor, condition: Tensor, width: int, eps: float, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        """The flow head's residual and first QKV, as rows [3 tokens, 2 branches, B] flattened.
+
+        Each input row is a token (`width` wide) followed by its QKV. That of `state` [B, ·] still lacks the division
+        by its token's RMS. `time` [·] serves all rows; `condition` [B, ·] is zero in the second branch.
+        """
+        token, qkv = state[:, :width], state[:, width:]
+        state = torch.cat([token, qkv * torch.rsqrt(token.square().mean(-1, keepdim=True) + eps)], 1)
+        time = time.expand_as(state)
+        rows = torch.cat([state, state, time, time, condition, torch.zeros_like(condition)])
+        return rows[:, :width].contiguous(), rows[:, width:].to(dtype)
+
+    def three_token_attention(self, queries: Tensor, keys_values: Tensor, size: int) -> Tensor:
+        """Unmasked attention within each of R triples. `keys_values` is [3 * R, 2 * G * d], token by token.
+
+        `queries` is [3 * R, H * d], or [R, H * d] for the first token alone; the result has its shape.
+        """
+        triples, groups = len(keys_values) // 3, keys_values.shape[1] // (2 * size)
+        keys, values = keys_values.float().view(3, 1, triples, 2, groups, 1, size).unbind(3)
+        grouped = queries.float().view(len(queries) // triples, triples, groups, -1, size)
+        shares = ((keys * grouped).sum(-1, keepdim=True) * size**-0.5).softmax(0)
+        return (shares * values).sum(0).view(queries.shape).to(queries.dtype)
+
+    def euler(self, x: Tensor, velocities: Tensor, cfg: Tensor, dt: float) -> Tensor:
+        """One guided step of `x` [B, ·]. `velocities` [2 * B, ·] has the conditional branch first; `cfg` is [B]."""
+        conditional, unconditional = velocities.chunk(2)
+        return x + (cfg[:, None] * conditional + (1 - cfg[:, None]) * unconditional) * dt
+
+    def fp8_rows(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`x` [N, ·] in 8-bit floats, and the scale [N, 1] that restores each row."""
+        scales = x.abs().amax(1, keepdim=True).float().clamp_min(1e-12) / torch.finfo(torch.float8_e4m3fn).max
+        return (x / scales).to(torch.float8_e4m3fn), scales

@@ -1,0 +1,83 @@
+"""Where the networks get their tensors: by name and shape, from a file or from any other source."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from voxtral_rt.errors import CheckpointError
+from voxtral_rt.model.linear import Fp8Linear, Int8Linear, Linear, exact_linear
+from voxtral_rt.model.ops import Ops
+
+Shape = tuple[int, ...]
+Source = Callable[[str, Shape], Tensor]
+
+_ENCODER = ("audio_tokenizer.input_proj.", "audio_tokenizer.encoder_blocks.")  # optional, and not needed to speak
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A source seen from one place in the model, with the device and precision that its tensors should take."""
+
+    source: Source
+    device: torch.device
+    precision: str  # float32, bfloat16, int8 or fp8
+    ops: Ops = field(default_factory=Ops)
+    prefix: str = ""
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of what goes into matrix products, and of cached state."""
+        return torch.float32 if self.precision in ("float32", "int8") else torch.bfloat16
+
+    def under(self, name: str) -> "Weights":
+        return replace(self, prefix=f"{self.prefix}{name}.")
+
+    def stored(self, name: str, *shape: int) -> Tensor:
+        """The tensor in the dtype it was saved in."""
+        return self.source(self.prefix + name, shape).to(self.device)
+
+    def float32(self, name: str, *shape: int) -> Tensor:
+        return self.stored(name, *shape).float()
+
+    def linear(self, matrix: Tensor, *, quantise: bool = True) -> Linear:
+        if quantise and self.precision == "int8":
+            return Int8Linear(matrix)
+        if quantise and self.precision == "fp8" and not any(size % 16 for size in matrix.shape):  # cuBLAS's alignment
+            return Fp8Linear(matrix, self.ops)
+        return exact_linear(matrix, self.dtype)
+
+
+class WeightsFile:
+    """A strict `Source`: a missing or misshapen tensor is an error, and `check_all_read` finds unknown ones."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            with safe_open(path, "pt") as file:
+                names = [name for name in file.keys() if not name.startswith(_ENCODER)]  # noqa: SIM118 (not a dict)
+                self._unread = {name: tuple(file.get_slice(name).get_shape()) for name in names}
+        except (SafetensorError, OSError) as error:
+            raise CheckpointError(f"{path} is truncated or is not a safetensors file: {error}") from None
+        self.parameter_count = sum(math.prod(shape) for shape in self._unread.values())
+
+    def __call__(self, name: str, shape: Shape) -> Tensor:
+        if name not in self._unread:
+            raise CheckpointError(f"{self._path} lacks the tensor {name}.")
+        if (found := self._unread.pop(name)) != shape:
+            raise CheckpointError(f"{self._path}: the tensor {name} has shape {found}, but params.json needs {shape}.")
+        # Mapped afresh and copied, so that the file's pages are not resident beside the weights made from them.
+        with safe_open(self._path, "pt") as file:
+            tensor = file.get_tensor(name)
+        if tensor.dtype not in (torch.bfloat16, torch.float16, torch.float32):
+            raise CheckpointError(f"{self._path}: the tensor {name} is {tensor.dtype}; quantised files are not read.")
+        return tensor.clone()
+
+    def check_all_read(self) -> None:
+        if self._unread:
+            more = f" and {len(self._unread) - 1} more" if len(self._unread) > 1 else ""
+            raise CheckpointError(f"{self._path} has the unknown tensor {min(self._unread)}{more}.")

@@ -1,0 +1,60 @@
+"""Full stops that end no sentence. The lists cover all nine languages at once, since the language may be unknown."""
+
+import regex
+import sentencex
+
+# Never an ordinary word in any of the nine, and followed by what they qualify.
+LEADING = frozenset(
+    """mr mrs ms mx dr prof st mt ft rev hon gov capt lt sgt jr sr messrs vs cf approx dept apt ste ave blvd rd ln hwy
+    ext tel ref acct inc ltd corp bros feb apr aug sept oct nov dec pp vol rs
+    mm mme mmes mlle mgr pr av bd boul tél réf env janv févr avr juil déc chap
+    sra srta sres dra dña ud uds vd lic ing avda pág núm aprox dpto ej pza ctra
+    hr fr frl nr str bzw ca ggf evtl inkl zzgl exkl vgl bspw sog mio mrd abs bzgl gem dipl geb tsd mwst okt dez
+    sig sigg dott avv geom rag egr gent spett pag cfr
+    exmo exma profa eng engª ltda apto lgo
+    dhr mevr mw drs ir bijv bv blz incl excl ong nl zgn ihb
+    डॉ प्रो श्री पं कु स्व रु सं मो""".split()  # noqa: SIM905
+)
+# These may also end a sentence, so the next word decides.
+TRAILING = frozenset("a.m p.m etc usw ecc enz u.s u.k u.s.a d.c inc ltd corp jr ave blvd rd".split())  # noqa: SIM905
+SENTENCE_STARTERS = frozenset(
+    """I We You He She It They The This That These There Our Your Please Would Will Can Could Do Does Did Is Are Shall
+    Should What When Where Which Who How Why If And But So Then Thanks Thank Let See Anything Just Also However
+    Je Nous Vous Il Elle Le La Les El Los Las Es Ich Wir Sie Der Die Das Ik Het De""".split()  # noqa: SIM905
+)
+# sentencex lists these as abbreviations, but they end sentences more often.
+ORDINARY = frozenset("no ok me may miss ill art via mar sun sat wed man min max dan jan sam ed al mass wash".split())  # noqa: SIM905
+ONE_LETTER_WORDS = frozenset("Iuèéà")
+HINDI_SHORT_WORDS = frozenset("है हैं था थी थे थीं हो हूँ हूं हों की दी ली दें लें गए गई गया हुआ हुई हुए हाँ हां जाए आए दो लो".split())  # noqa: SIM905
+# The ending that an ordinal takes after each word: "am dritten", "der dritte".
+GERMAN_ARTICLES = dict.fromkeys(
+    "am im vom zum zur beim dem den des ab seit bis ihrem ihren seinem seinen jeden".split(), "n"
+)  # noqa: SIM905
+GERMAN_ARTICLES |= dict.fromkeys(["der", "die", "das"], "")
+GERMAN_MONTH = regex.compile(
+    r"(?:Januar|Februar|März|April|Mai|Juni|Juli|August|September|Oktober|November|Dezember|Jahrhundert)\b"
+)
+NOT_GERMAN_NOUNS = SENTENCE_STARTERS | {"Für", "Wenn", "Um", "Bitte", "Danke", "Vielen", "Dann", "Danach"}
+DOTTED = regex.compile(r"(?:\p{L}\p{M}*\p{L}?\.)+\p{L}{1,3}\p{M}*")
+
+
+def is_german_ordinal(before: str, after: str) -> bool:
+    """Whether a number and a full stop between these words is an ordinal: "am 3. Mai", not "Zimmer 3. Danke"."""
+    word = regex.match(r"\p{L}*", after)
+    assert word
+    return bool(GERMAN_MONTH.match(after)) or (before.lower() in GERMAN_ARTICLES and word[0] not in NOT_GERMAN_NOUNS)
+
+
+def is_abbreviation(word: str, language: str | None) -> bool:
+    """`word` comes without its last full stop."""
+    lower = word.lower()
+    if len(word) == 1:
+        return word.isalpha() and word not in ONE_LETTER_WORDS
+    if lower in LEADING or lower in TRAILING or DOTTED.fullmatch(word) or (lower.endswith("str") and len(word) > 4):
+        return True
+    if "\u0900" <= word[:1] <= "\u097f":
+        return len(word) <= 3 and word not in HINDI_SHORT_WORDS  # initials are written as syllables
+    # sentencex knows many more, but in lower case its lists hold too many ordinary words.
+    if word.isalpha() and word.istitle() and lower not in ORDINARY:
+        return len(sentencex.segment(language or "en", f"x {word}. Xx x")) == 1
+    return False

@@ -1,0 +1,47 @@
+"""Strip Markdown, HTML and invisible characters. No rule needs a closing mark, so unclosed markup holds nothing up."""
+
+import html
+
+import regex
+
+MAX_SPELLED_CHARS = 200
+
+LINE_MARKER = regex.compile(
+    r"[\s\ufeff]*+(?:>[ \t]*+)*+(?:(?:```|~~~)[\w+#-]*+(?=\s|$)|#{1,6}(?=\s)|[-*+•‣◦]\s++(?:\[[ xX]\](?=\s))?)?"
+)
+BLOCK_TAGS = "br|p|div|li|ul|ol|h[1-6]|tr|td|th|table|hr|blockquote|pre|break"
+INLINE_TAGS = "a|b|i|u|s|em|strong|span|code|sub|sup|small|mark|img|speak|emphasis|prosody|say-as"
+MARKUP = regex.compile(
+    rf"(?<kept>(?i:<spell>[^<]{{1,{MAX_SPELLED_CHARS}}}</spell>))"
+    r"|(?<=\p{L}-)\r?\n[ \t]*+(?=\p{L})"  # a line wrapped at a hyphen
+    r"|(?<space>\s*[\r\n][ \t]*+(?:>[ \t]*+)*+|\s{2,}+|[^\S ]|\u200b(?<=\s.))"
+    rf"|(?<pause>(?i:</?(?:{BLOCK_TAGS})(?:\s[^<>]{{0,200}})?/?>))"
+    rf"|(?i:</?(?:{INLINE_TAGS}|spell)(?:\s++[\w-]++=[^<>]{{0,300}})?/?>)|<!--[^>]{{0,300}}-->|<(?=https?:)|(?<=https?:\S{{1,300}})>"
+    r"""|\]\((?:[^\s()]|\([^\s()]*+\))*+(?:\s"[^"]*+")?\)|!(?=\[)|\[\^\w+\]:?|(?<=[\p{L}.,])\[\d{1,3}\]|【[^】]{0,60}】|[\[\]]"""
+    r"|(?<entity>&(?:[a-zA-Z]{2,8}|#\d{1,6}|#x[\da-fA-F]{1,5});)"
+    r"|(?<apostrophe>[’‘ʼ])|(?<hyphen>[‐‑])"
+    r"|(?<kept>(?<=\d)\*(?=\d)|(?<=\s)\*(?=[\s.,]|$))|\*++|`++|~~++|\\(?=[^\w\s])"
+    r"|(?<![\p{L}\p{M}\d])_++|_++(?![\p{L}\p{M}\d])"
+    r"|(?<!\S)(?:[:;]-?[()DP]|<3|:[a-z_]{3,30}:)(?![\p{L}\d])"  # emoticons and emoji names
+    r"|[\p{Cf}\p{Cc}\p{Co}\p{Variation_Selector}\u20e3\u0640--[\s\u200c]]++",
+    regex.VERSION1,
+)
+REPLACEMENTS = {"space": " ", "pause": "; ", "apostrophe": "'", "hyphen": "-"}
+
+
+def strip_markup(text: str, offset: int, starts_line: bool) -> tuple[str, list[int]]:
+    """Give plain text, and for each of its characters the offset that it came from."""
+    marker = LINE_MARKER.match(text) if starts_line else None
+    done = marker.end() if marker else 0
+    pieces: list[str] = []
+    origins: list[int] = []
+    for match in MARKUP.finditer(text, done):
+        if match.lastgroup == "kept":
+            continue
+        new = html.unescape(match[0]) if match.lastgroup == "entity" else REPLACEMENTS.get(match.lastgroup or "", "")
+        pieces += (text[done : match.start()], new)
+        origins += range(offset + done, offset + match.start())
+        origins += [offset + match.start()] * len(new)
+        done = match.end()
+    origins += range(offset + done, offset + len(text))
+    return "".join(pieces) + text[done:], origins

@@ -98,6 +98,48 @@ class OutputError(VoxtralError):
     code = "output_failed"
 
 
+class InvalidMessageError(VoxtralError, ValueError):
+    """A message or request is not JSON, or has an unknown field or a wrong type."""
+
+    code = "invalid_message"
+
+
+class OutOfOrderError(VoxtralError):
+    """A message names a turn that cannot take it."""
+
+    code = "out_of_order"
+
+
+class NotInterruptibleError(VoxtralError):
+    """A cancel names a turn that is not interruptible."""
+
+    code = "not_interruptible"
+
+
+class AuthenticationError(VoxtralError):
+    """The server wants an API key or a token, and got none that is valid."""
+
+    code = "unauthorized"
+
+
+class ForbiddenError(VoxtralError):
+    """The server does not serve this origin or address."""
+
+    code = "forbidden"
+
+
+class IdleTimeoutError(VoxtralError):
+    """The server waited too long for the client."""
+
+    code = "idle_timeout"
+
+
+class ShuttingDownError(EngineError):
+    """The server is stopping, and takes no new turns."""
+
+    code = "shutting_down"
+
+
 def error_from_code(code: str, message: str) -> VoxtralError:
     """Rebuild an error from the other side of a socket. An unknown code gives a plain `VoxtralError`."""
     kinds = [VoxtralError]

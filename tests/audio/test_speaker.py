@@ -17,8 +17,8 @@ import time, types
 import numpy as np
 from voxtral_rt.audio.speaker import Speaker
 
-def chunk(samples):
-    return types.SimpleNamespace(data=np.asarray(samples, "<i2").tobytes())
+def chunk(samples, rate=24_000, kind="<i2"):
+    return types.SimpleNamespace(data=np.asarray(samples, kind).tobytes(), samples=len(samples), sample_rate=rate)
 
 def wait_until(condition):
     while not condition():
@@ -61,6 +61,13 @@ with Speaker() as speaker:
 """
     result = run(tmp_path, script, "pcm.default { type null }")
     assert result.stdout == "True True\n", result.stderr
+
+
+@needs_portaudio
+@pytest.mark.parametrize("other", ["rate=8_000", "kind='<f4'"])
+def test_another_format_is_refused_rather_than_played_as_noise(tmp_path, other):
+    result = run(tmp_path, f"with Speaker() as s: s.write(chunk([0, 1], {other}))", "pcm.default { type null }")
+    assert "PlaybackError: Speaker plays pcm_24000 only" in result.stderr
 
 
 @needs_portaudio

@@ -13,6 +13,10 @@ _BYTES_PER_SECOND = 2 * SAMPLE_RATE
 class _Chunk(Protocol):
     @property
     def data(self) -> bytes: ...
+    @property
+    def samples(self) -> int: ...
+    @property
+    def sample_rate(self) -> int: ...
 
 
 class Speaker:
@@ -40,6 +44,8 @@ class Speaker:
             raise PlaybackError(f"Cannot play aloud: no sound device works ({error}). Write to a file.") from error
 
     def write(self, chunk: _Chunk) -> None:
+        if chunk.sample_rate != SAMPLE_RATE or len(chunk.data) != 2 * chunk.samples:
+            raise PlaybackError("Speaker plays pcm_24000 only. Leave the session's format at that default.")
         with self._lock:
             self._queued += chunk.data
 
@@ -47,6 +53,7 @@ class Speaker:
         """Drop what is queued. The few milliseconds that the device already holds still play."""
         with self._lock:
             self._queued.clear()
+            self._heard_at = 0.0  # count them now, not towards what is written next
 
     @property
     def played_seconds(self) -> float:
@@ -59,6 +66,7 @@ class Speaker:
             return self._played
 
     def close(self) -> None:
+        self._stream.stop()  # waits for what the device holds
         self._stream.close()
 
     def __enter__(self) -> Self:

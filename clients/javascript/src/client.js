@@ -1,0 +1,158 @@
+import { Connection, endpoint } from "./connection.js";
+import { VoxtralError } from "./errors.js";
+import { Clock } from "./output.js";
+import { Speech } from "./speech.js";
+
+/** @import { ConnectionOptions, ServerInfo } from "./connection.js" */
+/** @import { Format, Output } from "./output.js" */
+/** @import { Result } from "./speech.js" */
+/** @import { Segment } from "./transcript.js" */
+
+/**
+ * @typedef {object} Settings
+ * @property {string} [voice]
+ * @property {Format} [format] The default is the output's, or else `pcm_24000`.
+ * @property {string} [language]
+ * @property {number} [speed]
+ * @property {number} [seed]
+ * @property {number} [cfg]
+ * @property {number} [noiseScale]
+ * @property {Record<string, string>} [lexicon]
+ * @property {boolean} [interruptible] If false, `interrupt` lets the turn go on.
+ * @property {boolean} [live]
+ * @property {boolean} [raw]
+ */
+
+/** @typedef {Settings & {onTiming?: (segment: Segment) => void}} TurnOptions */
+/** @typedef {TurnOptions & ConnectionOptions & {output?: Output}} ClientOptions */
+
+const REMEMBERED_TURNS = 64; // as on the server
+
+/** One conversation with a server. It connects when first needed, and again after a connection has ended. */
+export class VoxtralClient {
+  #server;
+  #access;
+  #output;
+  #defaults;
+  #clock = new Clock();
+  /** @type {Connection | undefined} */
+  #connection;
+  /** @type {Speech[]} */
+  #turns = [];
+  #turnCount = 0;
+  #closed = false;
+
+  /**
+   * @param {string | URL} server Such as `http://127.0.0.1:8000`. In a browser it may be relative to the page.
+   * @param {ClientOptions} [options] Its settings are the defaults of every turn.
+   */
+  constructor(server, { apiKey, token, timeoutMs, WebSocket = globalThis.WebSocket, output, ...defaults } = {}) {
+    if (!WebSocket) {
+      throw invalid("There is no WebSocket. Use Node 22, or --experimental-websocket, or pass the WebSocket option.");
+    }
+    if (apiKey && "document" in globalThis) {
+      throw invalid("A page would show apiKey to every visitor. Call createToken on your backend, and pass token.");
+    }
+    if (timeoutMs !== undefined && !(timeoutMs > 0 && timeoutMs < 2 ** 31)) {
+      throw invalid(`timeoutMs must be above 0 and below 2 ** 31; got ${timeoutMs}.`);
+    }
+    this.#server = endpoint(server, "ws");
+    this.#access = { apiKey, token, timeoutMs, WebSocket };
+    this.#output = output;
+    this.#defaults = defaults;
+  }
+
+  /**
+   * Connect now, so that the first turn does not wait for it.
+   * @returns {Promise<ServerInfo>}
+   */
+  async connect() {
+    return this.#connect().ready;
+  }
+
+  /**
+   * Speak a text, or an LLM's tokens as they come. Returns at once; turns are spoken in order.
+   * @param {string | AsyncIterable<string> | Iterable<string>} text
+   * @param {TurnOptions} [options]
+   */
+  say(text, options) {
+    const iterable = Symbol.asyncIterator in Object(text) || Symbol.iterator in Object(text);
+    if (!iterable) throw new VoxtralError("invalid_text", "say takes a string, or an iterable of strings.");
+    return this.#start(options, typeof text === "string" ? [text] : text);
+  }
+
+  /**
+   * Start a turn whose text you give with `write`, `flush` and `end`.
+   * @param {TurnOptions} [options]
+   */
+  sayStream(options) {
+    return this.#start(options);
+  }
+
+  /**
+   * Barge-in: stop every interruptible turn that is still to be heard. Harmless when there is none.
+   * @param {{playedMs?: number}} [options] The position in the first such turn, if you play the audio yourself.
+   * @returns {Promise<Result[]>} What was heard of each, in order.
+   */
+  interrupt({ playedMs } = {}) {
+    const turns = this.#turns.filter((turn) => turn.active && turn.interruptible);
+    if (playedMs === undefined) return Promise.all(turns.map((turn) => turn.cancel()));
+    // The caller's playback may lag behind our clock, which then takes the last turn for finished.
+    const cut = turns.length ? turns : this.#turns.slice(-1).filter((turn) => turn.interruptible);
+    return Promise.all(cut.map((turn, index) => turn.cancel({ playedMs: index ? 0 : playedMs })));
+  }
+
+  /** Stop every turn and disconnect. Without an output, a turn whose audio has all arrived can still be read. */
+  close() {
+    this.#closed = true;
+    for (const turn of this.#turns) if (turn.active && (this.#output || !turn.received)) turn.cancel();
+    this.#connection?.close(new VoxtralError("closed", "The client was closed."));
+  }
+
+  /**
+   * @param {TurnOptions} [options]
+   * @param {AsyncIterable<string> | Iterable<string>} [tokens]
+   */
+  #start(options = {}, tokens) {
+    this.#checkOpen();
+    const output = this.#output;
+    const given = Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined));
+    const { onTiming, interruptible = true, format, noiseScale, ...settings } = { ...this.#defaults, ...given };
+    if (output && format && format !== output.format)
+      throw invalid(`The output plays ${output.format}, not ${format}.`);
+    for (const [name, value] of Object.entries({ ...settings, noiseScale })) {
+      // JSON would turn it into null, which means the default.
+      if (typeof value === "number" && !Number.isFinite(value)) throw invalid(`${name} must be finite; got ${value}.`);
+    }
+    const transport = { format: format ?? output?.format ?? "pcm_24000", binary: true, timings: true, paced: !!output };
+    const speech = new Speech({
+      id: `t${++this.#turnCount}`,
+      session: { noise_scale: noiseScale, ...settings, ...transport },
+      tokens,
+      connect: () => this.#connect(),
+      track: (output ?? this.#clock).open(),
+      plays: !!output,
+      interruptible,
+      onTiming,
+    });
+    // Without an output, a turn that nobody reads stays active for ever.
+    const kept = this.#turns.filter((turn, at, all) => output || !turn.received || all.length - at < REMEMBERED_TURNS);
+    this.#turns = [...kept.filter((turn) => turn.active), speech];
+    return speech;
+  }
+
+  #checkOpen() {
+    if (this.#closed) throw new VoxtralError("closed", "The client was closed.");
+  }
+
+  #connect() {
+    this.#checkOpen();
+    if (!this.#connection || this.#connection.closed) this.#connection = new Connection(this.#server, this.#access);
+    return this.#connection;
+  }
+}
+
+/** @param {string} message */
+function invalid(message) {
+  return new VoxtralError("invalid_option", message);
+}

@@ -1,0 +1,16 @@
+export { VoxtralClient } from "./client.js";
+export { createToken } from "./connection.js";
+export { VoxtralError } from "./errors.js";
+export { Player } from "./player.js";
+export type ClientOptions = import("./client.js").ClientOptions;
+export type Settings = import("./client.js").Settings;
+export type TurnOptions = import("./client.js").TurnOptions;
+export type ServerInfo = import("./connection.js").ServerInfo;
+export type Chunk = import("./output.js").Chunk;
+export type Format = import("./output.js").Format;
+export type Output = import("./output.js").Output;
+export type Track = import("./output.js").Track;
+export type Result = import("./speech.js").Result;
+export type Speech = import("./speech.js").Speech;
+export type Segment = import("./transcript.js").Segment;
+export type Word = import("./transcript.js").Word;

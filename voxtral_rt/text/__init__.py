@@ -3,6 +3,6 @@
 from voxtral_rt.text.rules import TextRules
 from voxtral_rt.text.segment import Boundary, Segment, Word, raw_segment
 from voxtral_rt.text.segmenter import Segmenter, split_text
-from voxtral_rt.text.words import spell
+from voxtral_rt.text.symbols import spell
 
 __all__ = ["Boundary", "Segment", "Segmenter", "TextRules", "Word", "raw_segment", "spell", "split_text"]

@@ -5,18 +5,18 @@ import sentencex
 
 # Never an ordinary word in any of the nine, and followed by what they qualify.
 LEADING = frozenset(
-    """mr mrs ms mx dr prof st mt ft rev hon gov capt lt sgt jr sr messrs vs cf approx dept apt ste ave blvd rd ln hwy
+    """mr mrs ms mx dr prof st mt ft rev gov capt lt sgt jr sr messrs vs cf approx dept apt ste ave blvd rd ln hwy
     ext tel ref acct inc ltd corp bros feb apr aug sept oct nov dec pp vol rs
     mm mme mmes mlle mgr pr av bd boul tél réf env janv févr avr juil déc chap
-    sra srta sres dra dña ud uds vd lic ing avda pág núm aprox dpto ej pza ctra
-    hr fr frl nr str bzw ca ggf evtl inkl zzgl exkl vgl bspw sog mio mrd abs bzgl gem dipl geb tsd mwst okt dez
-    sig sigg dott avv geom rag egr gent spett pag cfr
+    ee uu sra srta sres dra dña ud uds vd lic ing avda pág núm aprox dpto ej pza ctra
+    hr fr frl nr str bzw ca ggf evtl inkl zzgl exkl vgl bspw sog mio mrd abs bzgl dipl geb tsd mwst okt dez
+    sig sigg dott avv geom egr gent spett pag cfr
     exmo exma profa eng engª ltda apto lgo
     dhr mevr mw drs ir bijv bv blz incl excl ong nl zgn ihb
     डॉ प्रो श्री पं कु स्व रु सं मो""".split()  # noqa: SIM905
 )
 # These may also end a sentence, so the next word decides.
-TRAILING = frozenset("a.m p.m etc usw ecc enz u.s u.k u.s.a d.c inc ltd corp jr ave blvd rd".split())  # noqa: SIM905
+TRAILING = frozenset("a.m p.m etc usw ecc enz uu u.s u.k u.s.a d.c inc ltd corp jr ave blvd rd".split())  # noqa: SIM905
 SENTENCE_STARTERS = frozenset(
     """I We You He She It They The This That These There Our Your Please Would Will Can Could Do Does Did Is Are Shall
     Should What When Where Which Who How Why If And But So Then Thanks Thank Let See Anything Just Also However
@@ -28,8 +28,27 @@ ONE_LETTER_WORDS = frozenset("Iuèéà")
 HINDI_SHORT_WORDS = frozenset("है हैं था थी थे थीं हो हूँ हूं हों की दी ली दें लें गए गई गया हुआ हुई हुए हाँ हां जाए आए दो लो".split())  # noqa: SIM905
 # The ending that an ordinal takes after each word: "am dritten", "der dritte".
 GERMAN_ARTICLES = dict.fromkeys(
-    "am im vom zum zur beim dem den des ab seit bis ihrem ihren seinem seinen jeden".split(), "n"
-)  # noqa: SIM905
+    [
+        "am",
+        "im",
+        "vom",
+        "zum",
+        "zur",
+        "beim",
+        "dem",
+        "den",
+        "des",
+        "ab",
+        "seit",
+        "bis",
+        "ihrem",
+        "ihren",
+        "seinem",
+        "seinen",
+        "jeden",
+    ],
+    "n",
+)
 GERMAN_ARTICLES |= dict.fromkeys(["der", "die", "das"], "")
 GERMAN_MONTH = regex.compile(
     r"(?:Januar|Februar|März|April|Mai|Juni|Juli|August|September|Oktober|November|Dezember|Jahrhundert)\b"

@@ -12,6 +12,8 @@ from voxtral_rt.text.segment import CLAUSE_MARKS, TERMINATORS
 from voxtral_rt.text.vocabulary import VOCABULARIES
 
 SCRIPTS = {"ar": "Arabic", "hi": "Devanagari"}
+# Ligatures, wide and bold letters. Folding everything would turn 10² into 102.
+STYLED = regex.compile(r"[\ufb00-\uffef\U0001d400-\U0001d7ff]+")
 FOLDS = {  # what Unicode decomposition does not cover
     **dict(zip("ßæœøłđðþıħ", ["ss", "ae", "oe", "o", "l", "d", "d", "th", "i", "h"], strict=True)),
     **dict.fromkeys(CLAUSE_MARKS, ","),
@@ -43,14 +45,13 @@ class Alphabet:
     def fit(self, spoken: str, offset: int) -> str:
         """Rewrite one word in the alphabet. `offset` places it in the caller's text, for the error."""
         if not spoken.isascii():
-            spoken = unicodedata.normalize("NFKC", spoken)
+            spoken = unicodedata.normalize("NFC", STYLED.sub(lambda m: unicodedata.normalize("NFKC", m[0]), spoken))
             if foreign := self._foreign.search(spoken):
                 raise self._refusal(foreign[0], offset, f"it speaks only {', '.join(self._languages)}")
         if self.has(spoken):
             return spoken
         if language := self._language:
             spoken = regex.sub(r"\d+", lambda m: m[0] if self.has(m[0]) else f" {language.literal(m[0])} ", spoken)
-            spoken = regex.sub(r"(?<= )\.(?= \w)", language.symbols["."], spoken)  # a stop between two numbers
         spoken = " ".join("".join(self._fold(char, offset) for char in spoken).split())
         return regex.sub(r" (?=[,.;:?!])", "", spoken)
 
@@ -58,7 +59,7 @@ class Alphabet:
         if self.has(char):
             return char
         bare = "".join(part for part in unicodedata.normalize("NFKD", char) if not unicodedata.combining(part))
-        forms = [bare, bare.lower(), bare.upper(), FOLDS.get(char.lower())]
+        forms = [bare, FOLDS.get(char.lower()), bare.swapcase()] if not char.isnumeric() else []
         if self._language and (name := self._language.symbols.get(char)):
             forms.append(f" {name} ")
         if char in CLAUSE_MARKS + TERMINATORS:

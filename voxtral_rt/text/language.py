@@ -59,6 +59,8 @@ class Language:
         self.units = {symbol: self._unit(unit) for symbol, unit in UNITS.items()}
         self.symbols = dict(zip(SYMBOLS, words.symbols.split("|"), strict=True))
         self.symbols |= {sign: self.money[sign][0].plural for sign in "$€£₹"}
+        if code == "en":
+            self.symbols |= {"¢": "cents", "²": "squared", "³": "cubed", "^": "to the power"}
         self.units |= {sign: Noun(self.symbols[sign], self.symbols[sign]) for sign in "%°"}
         self._digits = [self.cardinal(digit) for digit in range(10)]
         self.counted(2, dollar)  # Babel compiles the plural rule on first use
@@ -75,6 +77,8 @@ class Language:
 
     def cardinal(self, value: int, feminine: bool | None = None) -> str:
         """`feminine` is the gender of the noun that follows; None gives the form used in counting."""
+        if (self.code, value) == ("nl", 1):
+            return "één"  # without the accents it is the article
         if feminine is None:
             return self._spell(value, "numbering")
         return self._spell(value, "cardinal-feminine" if feminine else "cardinal-masculine", "numbering")
@@ -83,7 +87,7 @@ class Language:
         return self._spell(value, "ordinal-feminine" if feminine else "ordinal-masculine", "ordinal")
 
     def year(self, value: int) -> str:
-        return self._spell(value, "numbering-year")
+        return self._spell(value, "numbering" if self.code == "fr" else "numbering-year")
 
     def digits(self, digits: str) -> str:
         return " ".join(self._digits[int(digit)] for digit in digits)

@@ -28,13 +28,15 @@ SCALE = (
     r"|हज़ार|हजार|लाख|करोड़|अरब|ألف|آلاف|مليون|ملايين|مليار"
 )
 SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion", "t": "trillion"}
+GERMAN_SCALES = {"Mio": ("Million", "Millionen"), "Mrd": ("Milliarde", "Milliarden")}
 DIGITS = r"\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?(?!\d)|\d++(?:[.,٫٬]\d++)*+|\.\d++"
-END = r"(?![\p{L}\p{M}\p{N}]|[.,:/'-]\d)"  # the expression is whole
+END = r"(?![\p{L}\p{M}\p{N}]|[.,:/'^-]\d)"  # the expression is whole
 MERIDIEM = r"(?i:[ap]\.m\b|[ap]m\b)"
+CLOCK_NOUN = regex.compile(f" (?:{MERIDIEM}|Uhr|uur)")
 NEXT_WORD = regex.compile(r" ([\p{L}\p{M}]+)")
 CODE_CUE = regex.compile(
     r"(?ri)\b(?:\w*code|pin|otp|zip|number|order|reference|account|ticket|extension|ending (?:in|with)|id|call|dial"
-    r"|numéro|commande|código|número|pedido|\w*nummer|plz|codice|numero|ordine|cap|cep|رمز|رقم|الرمز|कोड|नंबर|पिन|ओटीपी)"
+    r"|numéro|commande|código|número|pedido|n\.?[°º]|nr\.|\w*nummer|plz|codice|numero|ordine|cap|cep|رمز|رقم|الرمز|कोड|नंबर|पिन|ओटीपी)"
     r"(?: \p{L}+){0,2}?(?: (?:is|est|es|ist|lautet|è|é|هو))?:? #?"
 )
 NOT_CODE = regex.compile(r"(?r)\b(?:of|for|de|von|di|van|about|than|in(?<!ending in)|since|from) ")
@@ -43,6 +45,7 @@ YEAR_CUE = regex.compile(
     r"|sinds|jaar|(?:jan|feb|m[aä]a?r|apr|ma[iy]|mei|ju[nl]|aug|sep|o[ck]t|nov|de[cz])\p{L}*\.?(?: \d\d?\p{L}{0,2},)?) "
 )
 PREVIOUS_WORD = regex.compile(r"(?r)([\p{L}\p{M}]+)\.? ")
+STATE = regex.compile(r"(?r), [A-Z]{2} ")
 CUE_CHARS = 48
 
 
@@ -114,9 +117,12 @@ def _time(match: Match, language: Language) -> str | None:
     hour, minute, meridiem = int(match["hour"]), int(match["minute"] or 0), match["meridiem"]
     if hour > 24 or minute > 59:
         return None
+    # Without a colon, "2 h" is a duration in most languages, and "5 am" may be German for "5 on".
+    if ":" not in match[0] and match["noun"] and language.code not in ("fr", "es", "it", "pt"):
+        return None
+    if not match["minute"] and meridiem and language.code not in ("en", "es", "hi"):
+        return None
     if language.code == "en":
-        if match["noun"]:
-            return None
         minutes = f"oh {language.cardinal(minute)}" if 0 < minute < 10 else language.cardinal(minute)
         if meridiem:
             return f"{language.cardinal(hour)}{f' {minutes}' if minute else ''} {meridiem}"
@@ -196,7 +202,8 @@ def _bare(value: int, match: Match, language: Language) -> str | None:
     written, after = match[0], _next_word(match)
     if written.isdecimal():
         is_code = len(written) >= 4 or written in ("911", "112", "999")
-        if len(written) >= 7 or (is_code and _before(CODE_CUE, match) and not _before(NOT_CODE, match)):
+        is_zip = len(written) == 5 and language.code == "en" and _before(STATE, match)
+        if len(written) >= 7 or is_zip or (is_code and _before(CODE_CUE, match) and not _before(NOT_CODE, match)):
             return language.digits(written)
         if 1100 <= value < 2100 and _before(YEAR_CUE, match):
             return language.year(value)
@@ -209,16 +216,21 @@ def _bare(value: int, match: Match, language: Language) -> str | None:
     if language.code == "de" and not language.is_feminine(after):
         # Ein, eine, einen or einem: the noun's case decides, and the model knows it better.
         return None if value == 1 and after[0].isupper() else language.cardinal(value)
-    return language.cardinal(value, bool(language.is_feminine(after)))
+    agrees = value == 1 or language.code in ("de", "it") or after.endswith("s")  # or else it is not its noun
+    return language.cardinal(value, bool(language.is_feminine(after)) if agrees else None)
 
 
 def _amount(match: Match, language: Language) -> str | None:
     currency = match["currency"]
     scale = match["scale"] or ""
     if short := match["short"]:
-        if language.code != "en" or not (currency or short == "k"):
+        if language.code != "en" or not currency:
             return None
         scale = SHORT_SCALES[short.lower()]
+    if scale.rstrip(".") in GERMAN_SCALES:
+        scale = GERMAN_SCALES[scale.rstrip(".")][match["digits"] != "1"]
+    if match["unit"] == "°" and language.code in ("es", "it", "pt"):
+        return None  # also typed for the ordinal º
     unit, cent = None, None
     if len({CURRENCY_ALIASES.get(name, name) for name in match.captures("currency")} - {"$"}) > 1:
         return None
@@ -262,7 +274,7 @@ def _amount(match: Match, language: Language) -> str | None:
     if not spoken:
         return None
     if len(parsed) > 1:
-        if not unit and parsed[0] >= parsed[1]:
+        if not unit and parsed[0] >= parsed[1] and not CLOCK_NOUN.match(match.string, match.end()):
             return None  # a score or a code, not a range
         if not unit and all(
             len(digits) == 4 and 1100 <= value[0] < 2100 for digits, value in zip(written, parsed, strict=True)
@@ -329,7 +341,7 @@ READERS: list[tuple[regex.Pattern[str], Callable[[Match, Language], str | None]]
             r"\(?\+\d{1,15}\)?(?:[ .-]?\(\d{1,4}\)[ .-]?\d{1,10}|[ .-]\d{1,10}){0,6}(?<!\+\d{1,3}(?:[ .]\d{3}){1,2})"
             r"|(?:1[ -])?\(\d{2,5}\) ?\d{2,5}(?:[ .-]?\d{2,5}){1,3}"
             r"|(?!\d\d?[./-]\d\d?[./-]\d{4})[0٠०]\d{1,4}(?:(?:[ ./-]| / )\d{2,8}){1,5}"
-            r"|(?:1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}|\d{3}-\d{4}(?<![05]0)|\d{4}(?: \d{4}){2,3}|\d{5} \d{5}"
+            r"|(?:1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}|\d{3}-\d{4}(?<![05]0)|\d{4}(?: \d{4}){2,3}|\d{5} \d{5}|\d{3} \d{7}"
             r"|(?<=(?i:al|el|teléfono|número|numero|o|le|is|es):? )[6-9]\d\d \d{3} \d{3}(?! ?[\p{Sc}]| (?:euros|de|hab))",
             END,
             _phone,

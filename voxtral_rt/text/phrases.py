@@ -22,11 +22,12 @@ LINE_HEAD_CHARS = 80
 GAP = regex.compile(r"[\s\ufeff]+|(?<=[।॥؟،؛])(?=\p{L})|(?<=\p{Ll}[.!?])(?=\p{Lu})")
 # Matched backwards from a gap: a word, its marks, and what is silent after them (closers, emoji, closing tags).
 TAIL = regex.compile(
-    r"(?r)(?:(?<before>\p{L}*+)\s++)?(?<prefix>\S*?)(?<word>[\p{L}\p{M}\d]*+(?:\.[\p{L}\p{M}\d]++)*)"
-    r"[*_`\"'”’»)\]]*+\s?(?<marks>[.!?…।॥؟,;:،؛—]++)(?<closers>(?:</\w+>|[^\p{L}\p{N}.!?…।॥؟,;:،؛—])*+)"
+    r"(?r)(?:(?<before>\p{L}*+)\s++)?(?<prefix>\S*+)(?<word>[\p{L}\p{M}\d]*+(?:[.'’](?<=[\p{L}\p{M}\d].)[\p{L}\p{M}\d]++)*)"
+    r"(?<inner>[*_`\"'”’»)\]]*+)\s?(?<marks>[.!?…।॥؟,;:،؛—]++)(?<closers>(?:</\w+>|[^\p{L}\p{N}.!?…।॥؟,;:،؛—])*+)"
 )
 WORD_AHEAD = regex.compile(r"\S*+(?=\s)")
 LETTER = regex.compile(r"[\p{L}\p{N}]")
+WRAPPED_AT_HYPHEN = regex.compile(r"(?<=\p{L}-)\s+\p{L}")
 LAST_WORD = regex.compile(r"(?r)\S*+")
 ITEM_NUMBER = regex.compile(r"[\s>#*_]*(\d{1,3})\.[*_]*")
 OWN_LINE = regex.compile(r"\s*(?:#{1,6}\s|```|~~~|\||[-=*_]{3,}\s*$|\*\*[^*]+\*\*:?$)|.*[\p{So}\ufe0f|]$")
@@ -143,8 +144,10 @@ class PhraseScanner:
         plain = text[start - 1].isalnum()
         if plain and not breaks and self._words < self._max_words:
             return None
-        if OPEN_SPELLING.match(text, 0, start):
+        if OPEN_SPELLING.match(text, 0, start) or (breaks and WRAPPED_AT_HYPHEN.match(text, start)):
             return None
+        if not (plain or breaks or text[end].isalnum() or LETTER.search(_word_at(text, end))):
+            return None  # a closer or an emoji belongs to this phrase
         if self._joined and not breaks and text[:start].split()[-1].lower().rstrip(MARKS) in self._joined:
             return None
         tail = None if plain else TAIL.match(text, 0, start)
@@ -159,37 +162,41 @@ class PhraseScanner:
         word, marks, first = tail["word"], tail["marks"], text[end]
         if tail.end() == end:  # no space
             if marks[-1] in ".!?":
-                glued = not tail["prefix"] and word.isalpha() and not is_abbreviation(word, self._language)
+                glued = not tail["prefix"] and "." not in word and not self._is_abbreviation(tail)
                 is_word = glued and regex.fullmatch(r"\p{Lu}[\p{Ll}'’]*[,.!?]?", _word_at(text, end))
                 return Boundary.SENTENCE if is_word else None
         elif not first.isalnum():
             letter = LETTER.search(_word_at(text, end))
-            if not letter and not breaks:
-                return None  # a closer or an emoji belongs to this phrase
             first = letter[0] if letter else first
         if marks[-1] in CLAUSE_MARKS + "—":
-            # Dates and addresses go on: "May 3, 2024", "Av. Paulista, 1000", "Springfield, IL".
-            if marks == "," and (
-                first.isdecimal() or (first.isupper() and word[:1].isupper() and _is_state(text, end))
-            ):
-                return None
-            return None if marks == ":" and first.isdecimal() else Boundary.CLAUSE
+            goes_on = comma_goes_on(word, first) if marks == "," else marks == ":" and first.isdecimal()
+            return None if goes_on and not tail["closers"] else Boundary.CLAUSE
         if marks.endswith(("..", "…")):
             return Boundary.CLAUSE if first.islower() else Boundary.SENTENCE
         if marks != ".":
             return Boundary.CLAUSE if first.islower() and tail["closers"] else Boundary.SENTENCE
         if self._is_item_number(tail):
             return None
-        if is_abbreviation(word, self._language):
+        if self._is_abbreviation(tail):
             ends = word.lower() in TRAILING or (len(word) == 1 and word.isupper())
             starter = ends and first.isupper() and regex.split("['’,]", _word_at(text, end))[0] in SENTENCE_STARTERS
             return Boundary.SENTENCE if starter else None
-        if word.isdecimal() and len(word) <= 3 and self._language in ("de", None) and first.isalpha():
-            if is_german_ordinal(tail["before"] or "", _word_at(text, end)):
-                return None
+        if (
+            self._may_be_ordinal(word)
+            and first.isalpha()
+            and is_german_ordinal(tail["before"] or "", _word_at(text, end))
+        ):
+            return None
         if 0 < len(word) <= 4 and (first.islower() or first.isdecimal()) and not tail["closers"]:
             return None  # probably an abbreviation that no list has
         return Boundary.SENTENCE
+
+    def _is_abbreviation(self, tail: regex.Match[str]) -> bool:
+        is_unit = len(tail["word"]) == 1 and LETTER.search(tail["prefix"])  # km/h, 20°C
+        return not tail["inner"] and not is_unit and is_abbreviation(tail["word"], self._language)
+
+    def _may_be_ordinal(self, word: str) -> bool:
+        return self._language in ("de", None) and word.isdecimal() and len(word) <= 3
 
     def _is_item_number(self, tail: regex.Match[str]) -> bool:
         number = ITEM_NUMBER.fullmatch(tail.string, 0, tail.end())
@@ -201,6 +208,8 @@ class PhraseScanner:
         if OWN_LINE.match(line):
             return True
         word = _word_at(text, end)
+        if word == ">" and line.startswith(">"):
+            word = _word_at(text, end + 2) or word
         in_item, short = bool(ITEM_LINE.match(line)), len(line) + 1 + len(word) < SHORT_LINE_CHARS
         if STARTS_BLOCK.match(word) or (STARTS_ITEM.match(word) and (has_mark or in_item or short)):
             return True
@@ -221,10 +230,10 @@ class PhraseScanner:
         if marks != "." or tail["closers"].strip():
             return not self._is_item_number(tail)
         if word[-1:].isdecimal():
-            ordinal = self._language in ("de", None) and len(word) <= 2 and is_german_ordinal(tail["before"] or "", "")
+            ordinal = self._may_be_ordinal(word) and is_german_ordinal(tail["before"] or "", "")
             has_cents = regex.search(r"\p{Sc}[\d,]+\.\d\d$|\d:\d\d$", whole)
             return not (ordinal or self._is_item_number(tail)) and (spaced or bool(has_cents))
-        return word.lower() in TRAILING or not is_abbreviation(word, self._language)
+        return word.lower() in TRAILING or not self._is_abbreviation(tail)
 
 
 def _count_breaks(space: str) -> int:
@@ -237,5 +246,8 @@ def _word_at(text: str, start: int) -> str:
     raise _Undecided
 
 
-def _is_state(text: str, start: int) -> bool:
-    return bool(regex.fullmatch(r"[A-Z]{2}[.,]?", _word_at(text, start)))
+def comma_goes_on(word: str, next_char: str) -> bool:
+    """Whether a comma may be inside a date or an address: "May 3, 2024", "12, rue Lepic", "Salem, Oregon"."""
+    if word.rstrip(",").isdecimal():
+        return True
+    return word[:1].isupper() and (next_char.isupper() or next_char.isdecimal())

@@ -7,7 +7,7 @@ import regex
 
 from voxtral_rt.text.phrases import Phrase, PhraseScanner
 from voxtral_rt.text.rules import TextRules
-from voxtral_rt.text.segment import MARKS, RANK, TERMINATORS, Boundary, Segment, Word
+from voxtral_rt.text.segment import MARKS, RANK, Boundary, Segment, Word
 from voxtral_rt.text.words import Draft, WordReader
 
 MIN_SENTENCE_WORDS = 2  # the model rambles on one word alone
@@ -88,7 +88,7 @@ class Segmenter:
             for word in self._reader.read(phrase):
                 while self._held_chars > limit + LOOK_PAST_CHARS:
                     segments.append(self._take(self._best_cut(len(self._held))))
-                for part in _split_word(word, limit - 1) if len(word.body) >= limit else (word,):
+                for part in _split_word(word, max(1, limit * 2 // 3)) if len(word.body) >= limit else (word,):
                     self._held.append(part)
                     self._held_chars += _size(part)
             if not self._held:
@@ -148,8 +148,9 @@ class Segmenter:
 
         def merit(cut: int) -> tuple[bool, bool, bool, int]:
             before, after = held[cut - 1], held[cut]
-            natural = after.body in JOINERS and before.body not in JOINERS and lengths[cut - 1] > limit // 3
-            return not _belong_together(before, after), min(cut, clause_end - cut) >= 2, natural, cut
+            lonely = _is_one_word(held[:cut]) or _is_one_word(held[cut:clause_end])
+            natural = bool(before.mark) or (after.body in JOINERS and before.body not in JOINERS)
+            return not _belong_together(before, after), not lonely, natural and lengths[cut - 1] > limit // 3, cut
 
         return max(range(1, len(lengths) + 1), key=merit)
 
@@ -170,12 +171,18 @@ def _size(word: Draft) -> int:
     return len(word.body) + len(word.mark) + 1
 
 
+def _is_one_word(words: list[Draft]) -> bool:
+    return len(words) == 1 and " " not in words[0].body
+
+
 def _belong_together(before: Draft, after: Draft) -> bool:
     """An abbreviation and its name, a number and its noun, the parts of a name, or two parts of one written word."""
-    if before.mark and before.mark in TERMINATORS:
+    if before.start == before.end:
+        return False  # a part of a word that had to be cut
+    if before.end == after.start or before.mark:  # a comma that ends no clause is inside a date or an address
         return before.boundary is Boundary.WORD
-    if not before.plain or before.end == after.start:
-        return True
+    if not before.plain:
+        return after.body not in JOINERS
     return before.body[0].isupper() and (after.body[0].isupper() or not after.plain)
 
 
@@ -183,7 +190,7 @@ def _split_word(word: Draft, limit: int) -> Iterator[Draft]:
     """Cut what cannot fit in one segment, such as a long amount, where it hurts least."""
     body = word.body
     while len(body) > limit:
-        places = (pattern.search(body, limit // 3, limit + (" " in pattern.pattern)) for pattern in BREAKS_IN_WORD)
+        places = (pattern.search(body, 0, limit) for pattern in BREAKS_IN_WORD)
         cut = next(place.end() for place in places if place)
         if part := body[:cut].strip(" ,"):
             yield Draft(

@@ -14,6 +14,10 @@ ACRONYMS = frozenset("OK ID FBI CIA USA UK EU ATM API URL USB CEO FAQ IRS UPS IB
 PRONOUNCEABLE = regex.compile(r"(?![IVXLC]{2,}$)[^.]*[AEIOUYÀ-ÆÈ-ÏÒ-ÖÙ-Ü][^.]*")
 
 
+def _lower(word: str) -> str:
+    return word.capitalize() if word.split("'")[0] == "I" else word.lower()
+
+
 def calm(words: list[str], starts_sentence: bool) -> list[str]:
     """Lower the case of shouted words. `words` holds one phrase, with "" for what is not a plain word."""
     calmed: list[str] = []
@@ -23,7 +27,7 @@ def calm(words: list[str], starts_sentence: bool) -> list[str]:
             sayable = [word for word in run if word not in ACRONYMS and PRONOUNCEABLE.fullmatch(word)]
             whole_phrase = len(run) == len(words) and sum(len(word) > 1 for word in sayable) > 1
             if whole_phrase or any(word in COMMON or len(word) > 4 for word in sayable):
-                run = [word.lower() if word in sayable and word.split("'")[0] != "I" else word for word in run]
+                run = [_lower(word) if word in sayable else word for word in run]
                 if starts_sentence and not calmed:
                     run[0] = run[0][0].upper() + run[0][1:]
         calmed += run

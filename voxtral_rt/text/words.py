@@ -1,44 +1,36 @@
 """Turn one phrase into the words that the model will be given, each with its place in the caller's text."""
 
-import unicodedata
 from dataclasses import dataclass
 
 import regex
 
-from voxtral_rt.errors import InvalidTextError
 from voxtral_rt.text.markup import MAX_SPELLED_CHARS, strip_markup
 from voxtral_rt.text.numbers import CURRENCY_PREFIX, read_number
-from voxtral_rt.text.phrases import Phrase
+from voxtral_rt.text.phrases import Phrase, comma_goes_on
 from voxtral_rt.text.rules import TextRules
 from voxtral_rt.text.segment import CLAUSE_MARKS, MARKS, RANK, TERMINATORS, Boundary
 from voxtral_rt.text.shouting import calm
-from voxtral_rt.text.vocabulary import SYMBOLS
+from voxtral_rt.text.symbols import say_address, say_dash, say_literally, say_spelled, say_symbols, say_word
 
 LETTERS = r"\p{L}[\p{L}\p{M}\u200c]*+"
+SYMBOL = r"""[^\p{L}\p{N}\s.!?…।॥؟,;:،؛'"“”«»()|—–¿¡\p{Extended_Pictographic}]"""
 TOKEN = regex.compile(
-    rf"(?<space>\s++)|(?<word>(?!{CURRENCY_PREFIX})\p{{Latin}}++(?=[,;!?]?(?: |$)))"  # the common case first
+    r"(?<word>\p{Latin}?\p{Ll}++(?<!Rs|º))(?=[,;!?]?(?: |$))"  # the common case first
     rf"|(?i:<spell>)(?<spelled>[^<]{{1,{MAX_SPELLED_CHARS}}})(?i:</spell>)"
-    r"|(?<address>(?:(?i:https?://|www\.)\S*|[\w.+-]{1,64}@[\w-]+\.[\w.-]*|[\w-]{1,64}\.(?:com|org|net|io)/\S*)[\p{L}\d])"
-    rf"|(?<number>(?:(?<![\p{{L}}\p{{N}}%])[-−+]|\((?=\+?\d{{1,5}}\) ?\d)\+?)?(?:(?:{CURRENCY_PREFIX}|\p{{Sc}}) ?[-−]?)?"
-    r"(?:(?<!\S)\.|\p{Latin}[\p{Latin}-]{0,20})?[\d½¼¾⅓⅔](?:[\p{L}\p{M}\p{N}]|[.,:/'٫٬–-](?=\d)|-(?=\p{L}))*+[%٪]?)"
-    rf"|(?<word>{LETTERS}(?:['.·-]{LETTERS})*+)"
-    r"|(?<marks>[.!?…।॥؟,;:،؛]++(?![=]))|(?<quote>')|(?<opener>[¿¡])"
-    r"|(?<pause>[-=]++>|[—–―|(){}→⇒•·]|(?<!\S)-++(?!\S)|--++)|(?<silent>[\"“”„‟«»‹›‚])"
-    r"|(?<symbols>[<>!=]=|[^\p{L}\p{N}\s.!?…।॥؟,;:،؛'\"“”«»()|—–]++|.)",
+    r"|(?<address>(?:(?i:https?://|www\.)\S*|\w[\w.+-]{0,63}+@[\w-]++\.[\w.-]*|\w[\w-]{0,63}+\.(?:com|org|net|io)/\S*)"
+    r"[\p{L}\d])|(?<numero>[Nn]\.?[°º]|№)"
+    rf"|(?<number>(?:(?<![\p{{L}}\p{{N}}%\p{{Sc}}]|[\dm]\. ?|\d )[-−+]|\((?=\+?\d{{1,5}}\) ?\d)\+?)?"
+    rf"(?:(?:{CURRENCY_PREFIX}|\p{{Sc}}) ?[-−]?)?(?:(?<![^\s\p{{Sc}}(])\.|\p{{Latin}}[\p{{Latin}}-]{{0,20}}+)?"
+    r"[\d½¼¾⅓⅔](?:[\p{L}\p{M}\p{N}]|[.,:/'٫٬^–-](?=\d)|-(?=\p{L})|,-(?!\d)|(?<=\b\d{1,3}) (?=\d{3}\b))*+[%٪°]?)"
+    rf"|(?<word>{LETTERS}(?:['.·-]{LETTERS})*+[²³\u2080-\u2089]*+)"
+    r"|(?<symbols>[<>!=]=|\+/-)|(?<marks>[.!?…।॥؟,;:،؛]++)|(?<quote>['\"“”„‟«»‹›‚])|(?<opener>[¿¡])"
+    r"|(?<pause>[-=]++>|[—―|(){}→⇒•·]|--++)|(?<dash>[-–])|(?<emoji>\p{Extended_Pictographic})"
+    rf"|(?<symbols>.(?:(?![-−+]?\p{{Sc}}? ?(?<=\p{{Sc}} ?|[-−+])\d|<spell>){SYMBOL})*+)",
     regex.DOTALL,
 )
 ELISION = regex.compile(r"(?i)(?:s|t|n|em|tis|twas|til|cause|\d0s)\b")
-OPERATORS = {"<=": "≤", ">=": "≥", "!=": "≠", "==": "=", "&&": "&", "≈": "~", "−": "-", "٪": "%"}
-GREEK = regex.compile(r"[\p{Greek}µ]")
-SPELLED_PART = regex.compile(r"\X")
-FULL_WIDTH_MARKS = str.maketrans("。！？，；：۔", ".!?,;:.")
-
-
-def spell(text: str) -> str:
-    """Mark text to be read one character at a time."""
-    if not 0 < len(text) <= MAX_SPELLED_CHARS or "<" in text:
-        raise InvalidTextError(f"text to spell must have 1 to {MAX_SPELLED_CHARS} characters and no '<'")
-    return f"<spell>{text}</spell>"
+JOINS_NEXT = regex.compile(r".*'|و?(?:[وبلكف]|ال|بال|لل)")  # dell'8%, و3
+LOOK_ALIKE_MARKS = str.maketrans("。！？，；：۔‼⁉", ".!?,;:.!?")
 
 
 @dataclass(slots=True)
@@ -52,6 +44,14 @@ class Draft:
     mark: str = ""  # the one punctuation mark after it
     boundary: Boundary = Boundary.WORD
     stop: int = 0  # where a segment that ends with this word ends
+
+    def add_marks(self, marks: str) -> None:
+        """Keep one mark of a run: a question outranks the rest, and a terminator outranks a comma."""
+        if ".." in marks or "…" in marks:  # the model says an ellipsis badly
+            marks = marks.replace(".", "").replace("…", "") + ","
+        elif marks[0] == "." and marks[1:2] in (",", ";", ":") and not self.mark:  # "p.m.,"
+            self.body, marks = self.body + ".", marks[1:]
+        self.mark = min(self.mark + marks, key="?؟!।॥.:;؛,،".index)
 
     def end_on(self, boundary: Boundary) -> None:
         """Strengthen the boundary after this word; a sentence gets a terminator."""
@@ -73,188 +73,113 @@ class WordReader:
     def __init__(self, rules: TextRules) -> None:
         self._rules = rules
         self._language = rules.language
-        self._in_quote = False  # inside single quotes, where a ' after a word closes them
+        self._open_quotes: set[str] = set()  # where none is open, ' is an apostrophe and " after a digit is inches
         self._starts_sentence = True
 
     def read(self, phrase: Phrase) -> list[Draft]:
         text, origins = strip_markup(phrase.text, phrase.start, phrase.starts_line)
-        drafts = self._scan(text.translate(FULL_WIDTH_MARKS), use_lexicon=True)
+        text = text if text.isascii() else text.translate(LOOK_ALIKE_MARKS)
+        drafts = self._scan(text, use_lexicon=True)
         if any(draft.plain and draft.body.isupper() for draft in drafts):
             plain = [draft.body if draft.plain else "" for draft in drafts]
             for draft, word in zip(drafts, calm(plain, self._starts_sentence), strict=True):
                 draft.body = word or draft.body
-        stop = phrase.start + len(phrase.text)
-        for draft in reversed(drafts):
-            draft.start, draft.end, draft.stop = origins[draft.start], origins[draft.end - 1] + 1, stop
-            stop = draft.start
-        alphabet = self._rules.alphabet
-        for draft in drafts:
-            draft.body = alphabet.fit(draft.body, draft.start)
-            if draft.mark == "…":
-                draft.mark = ","
-            if draft.mark and draft.mark in CLAUSE_MARKS and draft is not drafts[-1]:
-                draft.boundary = Boundary.CLAUSE if draft.plain else Boundary.WORD
-        self._starts_sentence = RANK[phrase.boundary] >= RANK[Boundary.SENTENCE] or (
-            not drafts and self._starts_sentence
-        )
-        self._in_quote &= phrase.boundary is not Boundary.PARAGRAPH
+        if drafts and self._starts_sentence and not text[drafts[0].start].isalpha() and drafts[0].body[0] != "'":
+            drafts[0].body = drafts[0].body[0].upper() + drafts[0].body[1:]  # a number that opens a sentence
+        for draft, after in zip(drafts, [*drafts[1:], None], strict=False):
+            if after and draft.mark and draft.mark in CLAUSE_MARKS:
+                goes_on = text[draft.end - 1] == "," and comma_goes_on(text[draft.start : draft.end], text[after.start])
+                draft.boundary = Boundary.WORD if goes_on else Boundary.CLAUSE
+            draft.start, draft.end = origins[draft.start], origins[draft.end - 1] + 1
+            draft.stop = max(draft.end, origins[after.start]) if after else draft.end
+            draft.body = self._rules.alphabet.fit(draft.body, draft.start)
+        ends_sentence = RANK[phrase.boundary] >= RANK[Boundary.SENTENCE]
+        self._starts_sentence = ends_sentence or (self._starts_sentence and not drafts)
+        if phrase.boundary is Boundary.PARAGRAPH:
+            self._open_quotes.clear()
         return [draft for draft in drafts if draft.body]
 
     def _scan(self, text: str, use_lexicon: bool) -> list[Draft]:
         """Offsets in the result refer to `text`."""
         drafts: list[Draft] = []
-        prefix, position = "", 0
+        opener, position, spoken_end = "", 0, -1
         while position < len(text):
             start = position
-            token = TOKEN.match(text, start)
-            assert token
-            kind, position = token.lastgroup, token.end()
-            if kind == "space":
+            if text[start] == " ":
+                position += 1
                 continue
             last = drafts[-1] if drafts else None
             touches = last is not None and last.end == start
-            spoken = ""
             if use_lexicon and (entry := self._rules.lexicon.match(text, start)):
                 kind, position = "entry", entry[1]
-                parts = self._scan(entry[0], use_lexicon=False)
-                spoken = " ".join(part.body + part.mark for part in parts).rstrip(MARKS + "…")
-                position -= text[position - 1] == "." and not text[position:].strip()  # it also ends the sentence
-            elif kind == "word":
-                spoken = self._word(token[0])
-            elif kind == "number":
-                spoken, position = self._number(token)
-            elif kind == "spelled":
-                spoken = self._spell(token["spelled"])
-            elif kind == "address":
-                spoken = self._address(token[0])
-            elif kind == "symbols":
-                spoken = self._symbols(token)
-            elif kind == "opener":
-                prefix = token[0]
+                parts = self._scan(" ".join(entry[0].split()), use_lexicon=False)
+                spoken = " ".join(part.body + part.mark for part in parts).rstrip(MARKS)
+                if position - start > 1 and text[position - 1] in MARKS and not text[position:].strip():
+                    position -= 1  # the entry's last mark also ends the phrase
+            else:
+                token = TOKEN.match(text, start)
+                assert token
+                assert token.lastgroup
+                kind = token.lastgroup
+                spoken, position = self._say(kind, token)
+            written = text[start:position]
+            if kind == "opener" or (written == "'" and not touches and ELISION.match(text, position)):
+                opener = "" if text[position : position + 1].isdecimal() and written == "'" else written
             elif kind == "quote":
-                after_letter = touches and text[start - 1].isalpha()
-                if last and after_letter and not self._in_quote:
-                    last.body += "'"
-                elif not touches and ELISION.match(text, position):
-                    prefix = "" if text[position].isdecimal() else "'"
-                else:
-                    self._in_quote = not touches and text[position : position + 1].isalnum()
+                spoken = self._quote(text, start)
             elif last and kind == "marks":
-                _add_marks(last, token[0])
-            elif (
-                last
-                and kind == "pause"
-                and not last.mark
-                and not regex.match(r"\(\p{L}{1,2}\)", text, pos=start - (token[0] == ")") * 2 if start > 1 else start)
-            ):
+                last.add_marks(written)
+            elif last and kind in ("pause", "dash") and not spoken and not last.mark:
                 last.mark = ","
-            if spoken:
-                drafts.append(
-                    Draft(prefix + spoken, start - len(prefix), position, kind == "word" and spoken == token[0])
-                )
-                if (
-                    last
-                    and touches
-                    and not self._language
-                    and not last.mark
-                    and kind != "entry"
-                    and "_" not in text[start - 1]
-                ):
-                    if kind in ("symbols", "number") or not last.body[-1].isalnum():
-                        last.body, last.end, last.plain = last.body + drafts.pop().body, position, False
-                prefix = ""
-            elif last and (touches or kind == "marks") and kind != "opener":
-                last.end = position - len(prefix) if prefix else position
+            if not spoken:
+                if last and (touches or kind == "marks") and not opener:
+                    last.end = position
+                continue
+            as_written = kind != "entry" and (not self._language or spoken == "'")
+            if last and spoken_end == start and (as_written or JOINS_NEXT.fullmatch(last.body)):
+                last.body, last.end, last.plain = last.body + spoken, position, last.plain and spoken == "'"
+            else:
+                drafts.append(Draft(opener + spoken, start, position, kind == "word" and spoken == written))
+            opener, spoken_end = "", position
         return drafts
 
-    def _word(self, word: str) -> str:
-        if word.isascii() and "." not in word:
-            return word
-        if GREEK.fullmatch(word):  # a symbol, not Greek text
-            return (
-                unicodedata.name(unicodedata.normalize("NFKC", word)[0]).split()[-1].lower().replace("lamda", "lambda")
-            )
-        if regex.search(r"\p{L}{3}\.\p{Ll}{2}|\.\p{Ll}{3}", word):  # notes.txt, not Ph.D
-            return self._address(word)
-        return word
+    def _say(self, kind: str, token: regex.Match[str]) -> tuple[str, int]:
+        """The words for a token, or "" if it is silent, and where the text goes on."""
+        language, written, end = self._language, token[0], token.end()
+        match kind:
+            case "word":
+                return say_word(written, language), end
+            case "number":
+                if language and (read := read_number(token.string, token.start(), language)):
+                    return read
+                if language and not self._rules.alphabet.has(written):
+                    return say_literally(written, language), end
+                closes = written[0] == "(" and token.string[end] == ")"
+                return written + ")" * closes, end + closes
+            case "numero":
+                return language.number if language else written, end
+            case "spelled":
+                return say_spelled(token["spelled"], language), end
+            case "address":
+                return say_address(written, language), end
+            case "dash":
+                dash = say_dash(token, language)
+                return language.symbols["-"] if language and dash == "-" and not self._rules.alphabet.has(
+                    "0"
+                ) else dash, end
+            case "symbols":
+                return say_symbols(token, language), end
+        return "", end
 
-    def _number(self, token: regex.Match[str]) -> tuple[str, int]:
-        if self._language and (read := read_number(token.string, token.start(), self._language)):
-            return read
-        if not self._rules.alphabet.has(token[0]) and self._language:
-            return self._literal(token[0]), token.end()
-        closes = token[0][0] == "(" and token.string[token.end()] == ")"
-        return token[0] + ")" * closes, token.end() + closes
-
-    def _literal(self, written: str) -> str:
-        """An ambiguous number, for a model without digits: name what is written and interpret nothing."""
-        language = self._language
-        assert language
-        names = language.symbols | {".": language.point, ",": language.comma, ":": "", "–": language.symbols["-"]}
-        parts = regex.findall(r"\d+|\p{L}+|.", written)
-        if parts[0] in "$€£₹":
-            parts.append(parts.pop(0))
-        return " ".join(language.literal(part) if part.isdecimal() else names.get(part, part) for part in parts)
-
-    def _address(self, address: str) -> str:
-        address = regex.sub(r"(?i)^https?://", "", address)
-        if not (language := self._language):
-            return address
-        parts = regex.findall(r"\d+|[\p{L}\p{M}]+|.", address)
-        spoken = (
-            language.digits(p) if p.isdecimal() else p if p[0].isalpha() else language.symbols.get(p) for p in parts
-        )
-        return " ".join(filter(None, spoken))
-
-    def _spell(self, text: str) -> str:
-        language, spoken = self._language, []
-        for char in SPELLED_PART.findall(text):
-            if char[0].isdecimal():
-                spoken.append(language.digits(char[0]) if language else char[0])
-            elif char[0].isalpha():
-                spoken.append(char.upper() if len(char.upper()) == len(char) else char)
-            elif char in SYMBOLS:
-                spoken.append(language.symbols[char] if language else char)
-        return ", ".join(spoken)
-
-    def _symbols(self, token: regex.Match[str]) -> str:
-        """A lone symbol is said. Emoji and runs of symbols are dropped."""
-        text, (start, end) = token.string, token.span()
-        before, after = text[start - 1 : start], text[end : end + 1]
-        symbol = OPERATORS.get(token[0], token[0])
-        language = self._language
-        if symbol in ("++", "#") and before.isalpha():  # C++, C#
-            plus = f"{language.symbols['+']} " * 2 if language else ""
-            return symbol if not language else "sharp" if symbol == "#" else plus.strip()
-        if len(symbol) > 1:
-            return ""
-        if symbol.isnumeric():
-            return unicodedata.normalize("NFKC", symbol).replace("⁄", "/")
-        if (
-            symbol in "-_"
-            or (symbol == "#" and after.isalpha())
-            or (symbol == "~" and not regex.match(r" ?[\d\p{Sc}]", text[end:]))
-        ):
-            return ""
-        if symbol not in SYMBOLS and unicodedata.category(symbol) != "Sc":
-            if unicodedata.category(symbol) == "Cs":
-                raise InvalidTextError(
-                    f"the text holds half of a surrogate pair (U+{ord(symbol):04X}), so it is not valid Unicode"
-                )
-            return ""
-        if not language:
-            return symbol
-        if symbol == "#" and after.isdecimal():
-            return "" if text[:start].rstrip().lower().endswith(language.number.lower()) else language.number
-        if symbol == "*" and text[:start].rstrip()[-1:].isdecimal() and text[end:].lstrip()[:1].isdecimal():
-            symbol = "×"
-        return language.symbols.get(symbol, symbol)
-
-
-def _add_marks(draft: Draft, marks: str) -> None:
-    """Keep one mark of a run: a question outranks the rest, and a terminator outranks a comma."""
-    if ".." in marks or "…" in marks:
-        marks = marks.replace(".", "") + "…"
-    elif marks[0] == "." and marks[1:2] in (",", ";", ":") and not draft.mark:  # "p.m.,"
-        draft.body, marks = draft.body + ".", marks[1:]
-    draft.mark = min(draft.mark + marks, key="?؟!।॥.…:;؛,،".index)
+    def _quote(self, text: str, position: int) -> str:
+        """Quotation marks are silent. Give what this mark is, if it is not one."""
+        mark, before, after = text[position], text[position - 1 : position], text[position + 1 : position + 2]
+        if mark in self._open_quotes:
+            self._open_quotes.remove(mark)
+        elif mark == "'" and before.isalpha():
+            return mark
+        elif mark == '"' and before.isdecimal():
+            return "inches" if self._language and self._language.code == "en" else mark
+        elif mark in "'\"" and after.strip():
+            self._open_quotes.add(mark)
+        return ""

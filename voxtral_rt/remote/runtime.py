@@ -1,0 +1,215 @@
+"""A runtime whose turns are rendered by a server. The session, with its order and its playback, stays here."""
+
+import asyncio
+import itertools
+import re
+from ssl import SSLContext
+from typing import Any
+from urllib.parse import urlsplit
+
+import anyio
+from msgspec.structs import asdict
+
+from voxtral_rt import protocol
+from voxtral_rt.errors import (
+    EngineError,
+    IdleTimeoutError,
+    InvalidOptionError,
+    InvalidTextError,
+    ShuttingDownError,
+    UsageError,
+    VoxtralError,
+    error_from_code,
+)
+from voxtral_rt.options import TurnOptions, real_number
+from voxtral_rt.remote.channel import Channel, Event
+from voxtral_rt.runtime import Listener, Rendering, Runtime
+
+_SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
+_MAX_IDLE_CHANNELS = 32
+_REPORT_SECONDS = 0.25  # progress is reported in steps of this much audio
+_MESSAGE_CHARS = 50_000  # at six bytes each at worst, well inside a message
+_CLOSED = "The runtime is closed."
+# The client's session decides what may be interrupted, and must always be able to end a turn.
+_WIRE_SETTINGS = {"binary": True, "timings": True, "paced": True, "interruptible": True}
+
+
+class RemoteRuntime(Runtime):
+    """Each turn that is being rendered has a socket to itself. A socket that has closed is replaced when needed."""
+
+    def __init__(
+        self, url: str, *, api_key: str | None = None, connect_seconds: float = 10, ssl: SSLContext | None = None
+    ) -> None:
+        self.url = _endpoint(url)
+        self._settings: dict[str, Any] = {"open_timeout": real_number("connect_seconds", connect_seconds, 0.001, 3_600)}
+        if api_key:
+            if not (isinstance(api_key, str) and re.fullmatch(r"[!-~]+", api_key.strip())):
+                raise InvalidOptionError("api_key must be printable ASCII without spaces.")
+            self._settings["additional_headers"] = {"Authorization": f"Bearer {api_key.strip()}"}
+        if ssl:
+            self._settings["ssl"] = ssl
+        if urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1"):
+            self._settings["proxy"] = None  # a proxy's loopback is not ours
+        self.model = ""
+        self._running = False
+        self._channels: set[Channel] = set()
+        self._idle: list[Channel] = []
+        self._turn_ids = itertools.count(1)
+
+    async def start(self) -> None:
+        if self._running:
+            raise UsageError("The runtime has already been started.")
+        self._running = True
+        try:
+            channel = self.take_channel()
+            with anyio.move_on_after(2 * self._settings["open_timeout"]):
+                await channel.settled.wait()
+            if not (greeting := channel.greeting):
+                raise channel.error or EngineError(f"{self.url} opened a socket, but is not a voxtral-rt server.")
+        except BaseException:
+            await self.aclose()
+            raise
+        self.voices, self.languages = greeting.voices, greeting.languages
+        self.default_voice, self.model = greeting.session["voice"], greeting.session["model"]
+        self.give_back(channel)
+
+    async def aclose(self) -> None:
+        self._running = False
+        self._idle.clear()
+        channels = list(self._channels)
+        for channel in channels:
+            channel.close(EngineError(_CLOSED))
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(*(channel.task for channel in channels), return_exceptions=True)
+
+    def render(self, options: TurnOptions, listener: Listener) -> Rendering:
+        return _RemoteRendering(self, str(next(self._turn_ids)), options, listener)
+
+    def take_channel(self, *, fresh: bool = False) -> Channel:
+        if not self._running:
+            raise EngineError(_CLOSED)
+        while self._idle and not fresh:
+            if not (channel := self._idle.pop()).error:
+                return channel
+        self._channels.add(channel := Channel(self.url, self._settings, self._channels.discard))
+        return channel
+
+    def give_back(self, channel: Channel) -> None:
+        channel.on_event = channel.on_lost = None
+        if not channel.error:
+            self._idle.append(channel)
+        if len(self._idle) > _MAX_IDLE_CHANNELS:
+            self._idle.pop(0).close(EngineError(_CLOSED))
+
+
+class _RemoteRendering:
+    """Until the server answers, all that was sent is kept: a socket can die unnoticed while it is idle."""
+
+    def __init__(self, runtime: RemoteRuntime, turn_id: str, options: TurnOptions, listener: Listener) -> None:
+        self._runtime, self._id = runtime, turn_id
+        self._listener: Listener | None = listener
+        self._channel: Channel | None = None
+        self._unanswered: list[str] | None = []
+        self._may_retry = False
+        self._reported_seconds = 0.0
+        self._connect(fresh=False)
+        self._send(protocol.TurnStart(turn_id, asdict(options) | _WIRE_SETTINGS))
+
+    def write(self, text: str) -> None:
+        for start in range(0, len(text), _MESSAGE_CHARS):
+            self._send(protocol.TextAppend(text[start : start + _MESSAGE_CHARS], self._id))
+
+    def flush(self) -> None:
+        self._send(protocol.TextCommit(self._id))
+
+    def end(self) -> None:
+        self._send(protocol.TextFlush(turn_id=self._id))
+
+    def advance(self, seconds: float) -> None:
+        if seconds >= self._reported_seconds + _REPORT_SECONDS:
+            self._reported_seconds = seconds
+            self._send(protocol.TurnPlayed(self._id, protocol.to_ms(seconds)))
+
+    def cancel(self) -> None:
+        self._send(protocol.TurnCancel(self._id))
+        self._release()
+
+    def _connect(self, *, fresh: bool) -> None:
+        try:
+            self._channel = channel = self._runtime.take_channel(fresh=fresh)
+        except EngineError as error:
+            self._channel = None
+            asyncio.get_running_loop().call_soon(self._fail, error)
+            return
+        self._may_retry = channel.greeting is not None
+        channel.on_event, channel.on_lost = self._on_event, self._on_lost
+        for message in self._unanswered or ():
+            channel.send(message)
+
+    def _send(self, message: object) -> None:
+        if not self._channel:
+            return
+        try:
+            text = protocol.to_text(message)
+        except UnicodeEncodeError:
+            listener = self._listener
+            self.cancel()
+            self._listener = listener
+            error = InvalidTextError("The text holds half of a surrogate pair, so it is not valid Unicode.")
+            asyncio.get_running_loop().call_soon(self._fail, error)
+            return
+        if self._unanswered is not None:
+            self._unanswered.append(text)
+        self._channel.send(text)
+
+    def _release(self) -> None:
+        if self._channel:
+            self._runtime.give_back(self._channel)
+        self._channel = self._listener = None
+
+    def _on_event(self, event: Event) -> None:
+        listener = self._listener
+        if not listener or getattr(event, "turn_id", None) != self._id:
+            return  # the tail of the turn that this socket carried before
+        match event:
+            case protocol.AudioDelta():
+                listener.on_audio(event.audio_data, event.samples)
+            case protocol.Timings():
+                listener.on_segment(event.segment.timing())
+            case protocol.TurnStarted():
+                self._unanswered = None
+                listener.on_admitted()
+            case protocol.AudioDone():
+                self._release()
+                listener.on_end(event.status == "truncated")
+            case protocol.Error() if event.error.name == ShuttingDownError.code and self._channel:
+                self._channel.close(ShuttingDownError(event.error.message))
+            case protocol.Error() if event.final:
+                self._fail(error_from_code(event.error.name, event.error.message))
+
+    def _on_lost(self, error: VoxtralError) -> None:
+        if self._may_retry and self._unanswered is not None and isinstance(error, EngineError | IdleTimeoutError):
+            self._connect(fresh=True)
+        else:
+            self._fail(error)
+
+    def _fail(self, error: VoxtralError) -> None:
+        listener = self._listener
+        self._release()
+        if listener:
+            listener.on_error(error)
+
+
+def _endpoint(url: str) -> str:
+    """From the server's address, with or without a prefix under which the app is mounted."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0
+    except (ValueError, AttributeError):
+        valid = False
+    if not valid:
+        raise InvalidOptionError("url must be the server's address, as in ws://127.0.0.1:8000.")
+    if "@" in parts.netloc or parts.query:
+        raise InvalidOptionError("url cannot hold a credential or a query. Pass the key as api_key.")
+    prefix = parts.path.rstrip("/").removesuffix(protocol.REALTIME_PATH).removesuffix("/v1")
+    return f"{_SCHEMES[parts.scheme]}://{parts.netloc}{prefix}{protocol.REALTIME_PATH}"

@@ -1,0 +1,53 @@
+"""The `session` object of the realtime protocol."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import asdict
+
+from voxtral_rt.audio.formats import FORMATS
+from voxtral_rt.options import require
+from voxtral_rt.runtime import Runtime
+from voxtral_rt.server.vocabulary import MISTRAL_FORMATS, turn_options
+
+_SYNONYMS = {"format": "response_format", "response_format": "format", "cfg": "expressiveness", "expressiveness": "cfg"}
+_RESPONSE_FORMATS = {ours: theirs for theirs, ours in MISTRAL_FORMATS.items()}
+
+
+class RealtimeSettings:
+    """Checked when made, and never changed: a turn keeps the settings that it started with."""
+
+    def __init__(self, runtime: Runtime, fields: Mapping[str, Any]) -> None:
+        self._runtime, self._fields = runtime, fields
+        rest = {name: value for name, value in fields.items() if value is not None}
+        self.binary, self.timings, self.paced = (_flag(rest, name) for name in ("binary", "timings", "paced"))
+        self._mode = mode = rest.pop("streaming_mode", "responsive")
+        require("streaming_mode", mode, mode in ("responsive", "long_form"), "responsive or long_form")
+        self.options = turn_options(runtime, rest, MISTRAL_FORMATS, MISTRAL_FORMATS["pcm"])
+        self.sample_rate = FORMATS[self.options.format].sample_rate
+
+    def updated(self, changes: Mapping[str, Any]) -> "RealtimeSettings":
+        if not changes:
+            return self
+        kept = {name: value for name, value in self._fields.items() if _SYNONYMS.get(name) not in changes}
+        fields = {name: value for name, value in (kept | dict(changes)).items() if value is not None}
+        return RealtimeSettings(self._runtime, fields)
+
+    def describe(self) -> dict[str, Any]:
+        return asdict(self.options) | {
+            "sample_rate": self.sample_rate,
+            "binary": self.binary,
+            "timings": self.timings,
+            "paced": self.paced,
+            # Mistral's client needs all of these, and takes only its own five formats.
+            "response_format": _RESPONSE_FORMATS.get(self.options.format, "pcm"),
+            "expressiveness": self.options.cfg,
+            "streaming_mode": self._mode,
+            "is_ref_audio": False,
+        }
+
+
+def _flag(fields: dict[str, Any], name: str) -> bool:
+    value = fields.pop(name, False)
+    require(name, value, isinstance(value, bool), "true or false")
+    return value

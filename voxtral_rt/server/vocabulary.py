@@ -1,0 +1,79 @@
+"""Other vendors' names for our options, for both the WebSocket and HTTP."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from voxtral_rt.errors import InvalidOptionError
+from voxtral_rt.options import TurnOptions, real_number, require
+from voxtral_rt.runtime import Runtime
+from voxtral_rt.server.settings import MAX_LEXICON_CHARS
+
+MISTRAL_FORMATS = {"pcm": "float32_24000", "wav": "wav", "mp3": "mp3", "flac": "flac", "opus": "ogg"}
+OPENAI_FORMATS = MISTRAL_FORMATS | {"pcm": "pcm_24000", "aac": "aac"}
+_VOICE_ALIASES = {
+    alias: voice
+    for voice, aliases in {
+        "neutral_female": ("alloy", "sage", "marin"),
+        "neutral_male": ("echo", "onyx", "cedar"),
+        "casual_female": ("shimmer",),
+        "casual_male": ("ash", "ballad", "fable", "verse"),
+        "cheerful_female": ("coral", "nova"),
+    }.items()
+    for alias in aliases
+}
+_LANGUAGE_NAMES = {
+    "auto": None,
+    "english": "en",
+    "french": "fr",
+    "spanish": "es",
+    "german": "de",
+    "italian": "it",
+    "portuguese": "pt",
+    "dutch": "nl",
+    "arabic": "ar",
+    "hindi": "hi",
+}
+_NO_CLONING = "this server speaks only with the voices that it lists"
+_UNSUPPORTED = {
+    "instructions": "the model takes no style instructions",
+    "ref_audio": _NO_CLONING,
+    "ref_text": _NO_CLONING,
+    "voice_locale": "choose a voice with that accent, and set language",
+    "phoneme_hints": "give respellings in lexicon",
+    "watermarking": "this server has no watermark",
+    "conversation_history": "the model does not use one",
+    "max_new_tokens": "speech is never cut at a length, and each segment has a cap of its own",
+    "initial_codec_chunk_frames": "the first frame is always sent alone",
+    "word_timestamps": "the WebSocket sends timings",
+}
+
+
+def turn_options(runtime: Runtime, fields: Mapping[str, Any], formats: Mapping[str, str], format: str) -> TurnOptions:
+    """Check `fields`, in which null means the default. `formats` gives the meanings of `response_format`."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    for name in given.keys() & _UNSUPPORTED.keys():
+        if given.pop(name):  # an empty or false value asks for nothing
+            raise InvalidOptionError(f"{name} is not supported: {_UNSUPPORTED[name]}.")
+    if (theirs := given.get("response_format")) is not None:
+        require("response_format", theirs, theirs in list(formats), f"one of {', '.join(formats)}")
+        given["response_format"] = formats[theirs]
+        rename(given, "response_format", "format")
+    if "expressiveness" in given:
+        real_number("expressiveness", given["expressiveness"], 1, 4)
+        rename(given, "expressiveness", "cfg")
+    if isinstance(voice := given.get("voice"), str) and voice in _VOICE_ALIASES and voice not in runtime.voices:
+        given["voice"] = _VOICE_ALIASES[voice] if _VOICE_ALIASES[voice] in runtime.voices else None
+    if isinstance(language := given.get("language"), str):
+        given["language"] = _LANGUAGE_NAMES.get(language.lower(), language)
+    options = TurnOptions(format=format).replace(**given)
+    if sum(len(written) + len(said) for written, said in (options.lexicon or {}).items()) > MAX_LEXICON_CHARS:
+        raise InvalidOptionError(f"lexicon can have {MAX_LEXICON_CHARS:,} characters in all, and this one has more.")
+    return runtime.check(options)
+
+
+def rename(fields: dict[str, Any], theirs: str, ours: str) -> None:
+    if (value := fields.pop(theirs, None)) is None:
+        return
+    if fields.get(ours) not in (None, value):
+        raise InvalidOptionError(f"{theirs} and {ours} set the same thing, and disagree. Give one of them.")
+    fields[ours] = value

@@ -8,7 +8,7 @@ import time
 from voxtral_rt.text import Segmenter, TextRules
 
 REPLIES = {
-    "en": "Thanks for waiting, Mr. Lee! Your **March bill** is $1,249.99, due on April 3rd at 5:30 p.m. Would you like "
+    "en": "Thank you, Mr. Lee! Your **bill** is $1,249.99, due on April 3rd at 5:30 p.m. Would you like "
     "to pay now? You can also call +1 (555) 123-4567 or write to help@acme.com.\n\n1. Open the app\n2. Tap *Pay* 🎉\n\n",
     "fr": "Merci, M. Dupont ! Votre facture de 1 250,50 € est due le 1er mars à 14h30. Appelez le 06 12 34 56 78. ",
     "es": "¡Gracias, Sra. García! Son 1.250 euros, y la cita es el 3 de mayo a las 13:30. Llame al 912 345 678. ",
@@ -39,19 +39,21 @@ SHAPES = {  # what is repeated
 
 def latency() -> None:
     """Milliseconds in the calls that give a segment, with `release` after each token, as when audio is short."""
-    print(f"{'language':9}{'rules':>8}{'first':>8}{'median':>8}{'p99':>8}")
+    print(f"{'language':9}{'rules':>8}{'cold':>8}{'median':>8}{'p99':>8}")
     for language, reply in REPLIES.items():
         began = time.perf_counter()
         rules = TextRules(language=language)
         loading = time.perf_counter() - began
-        times = []
+        times: list[float] = []
+        cold = 0.0  # the slowest call of the process's first turn in this language
         for _ in range(200):
             turn = Segmenter(rules)
             for token in re.findall(r"\s*\S{1,4}", reply):
                 began = time.perf_counter()
                 if turn.push(token) + turn.release():
                     times.append(time.perf_counter() - began)
-        figures = (loading, times[0], statistics.median(times), statistics.quantiles(times, n=100)[-1])
+            cold = cold or max(times)
+        figures = (loading, cold, statistics.median(times), statistics.quantiles(times, n=100)[-1])
         print(f"{language:9}" + "".join(f"{seconds * 1e3:8.2f}" for seconds in figures))
 
 

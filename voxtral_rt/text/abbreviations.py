@@ -1,7 +1,7 @@
 """Full stops that end no sentence. The lists cover all nine languages at once, since the language may be unknown."""
 
 import regex
-import sentencex
+import sentencex  # type: ignore[import-untyped]
 
 # Never an ordinary word in any of the nine, and followed by what they qualify.
 LEADING = frozenset(
@@ -54,12 +54,13 @@ GERMAN_MONTH = regex.compile(
     r"(?:Januar|Februar|März|April|Mai|Juni|Juli|August|September|Oktober|November|Dezember|Jahrhundert)\b"
 )
 NOT_GERMAN_NOUNS = SENTENCE_STARTERS | {"Für", "Wenn", "Um", "Bitte", "Danke", "Vielen", "Dann", "Danach"}
+LETTERS = regex.compile(r"\p{L}*")
 DOTTED = regex.compile(r"(?:\p{L}\p{M}*\p{L}?\.)+\p{L}{1,3}\p{M}*")
 
 
 def is_german_ordinal(before: str, after: str) -> bool:
     """Whether a number and a full stop between these words is an ordinal: "am 3. Mai", not "Zimmer 3. Danke"."""
-    word = regex.match(r"\p{L}*", after)
+    word = LETTERS.match(after)
     assert word
     return bool(GERMAN_MONTH.match(after)) or (before.lower() in GERMAN_ARTICLES and word[0] not in NOT_GERMAN_NOUNS)
 

@@ -14,6 +14,8 @@ from voxtral_rt.text.vocabulary import VOCABULARIES
 SCRIPTS = {"ar": "Arabic", "hi": "Devanagari"}
 # Ligatures, wide and bold letters. Folding everything would turn 10² into 102.
 STYLED = regex.compile(r"[\ufb00-\uffef\U0001d400-\U0001d7ff]+")
+DIGIT_RUN = regex.compile(r"\d+")
+SPACE_BEFORE_MARK = regex.compile(r" (?=[,.;:?!])")
 FOLDS = {  # what Unicode decomposition does not cover
     **dict(zip("ßæœøłđðþıħ", ["ss", "ae", "oe", "o", "l", "d", "d", "th", "i", "h"], strict=True)),
     **dict.fromkeys(CLAUSE_MARKS, ","),
@@ -51,9 +53,9 @@ class Alphabet:
         if self.has(spoken):
             return spoken
         if language := self._language:
-            spoken = regex.sub(r"\d+", lambda m: m[0] if self.has(m[0]) else f" {language.literal(m[0])} ", spoken)
+            spoken = DIGIT_RUN.sub(lambda m: m[0] if self.has(m[0]) else f" {language.literal(m[0])} ", spoken)
         spoken = " ".join("".join(self._fold(char, offset) for char in spoken).split())
-        return regex.sub(r" (?=[,.;:?!])", "", spoken)
+        return SPACE_BEFORE_MARK.sub("", spoken)
 
     def _fold(self, char: str, offset: int) -> str:
         if self.has(char):

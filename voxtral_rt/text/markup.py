@@ -13,7 +13,7 @@ BLOCK_TAGS = "br|p|div|li|ul|ol|h[1-6]|tr|td|th|table|hr|blockquote|pre|break"
 INLINE_TAGS = "a|b|i|u|s|em|strong|span|code|sub|sup|small|mark|img|speak|emphasis|prosody|say-as"
 MARKUP = regex.compile(
     rf"(?<kept>(?i:<spell>[^<]{{1,{MAX_SPELLED_CHARS}}}</spell>))"
-    r"|(?<=\p{L}-)[\r\n]++[ \t]*+(?=\p{L})"  # a line wrapped at a hyphen
+    r"|(?<=\p{L}-)[\r\n]++[ \t]*+(?=\p{L})(?!(?:and|or|und|oder|en|of)\s)"  # a line wrapped at a hyphen
     r"|(?<space>\s*[\r\n][ \t]*+(?:>[ \t]*+)*+|\s{2,}+|[^\S ]|\u200b(?<=\s.))"
     rf"|(?<pause>(?i:</?(?:{BLOCK_TAGS})(?:\s[^<>]{{0,200}})?/?>))"
     rf"|(?i:</?(?:{INLINE_TAGS}|spell)(?:\s++[\w-]++=[^<>]{{0,300}})?/?>)|<!--[^>]{{0,300}}-->|<(?=https?:)|(?<=https?:\S{{1,300}})>"

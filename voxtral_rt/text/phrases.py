@@ -16,6 +16,7 @@ from voxtral_rt.text.segment import CLAUSE_MARKS, MARKS, Boundary
 
 MAX_PHRASE_CHARS = 2_000  # bounds the buffer, and with it the work per token, whatever the text
 SHORT_LINE_CHARS = 30  # nobody wraps text narrower than this, so a shorter line was ended on purpose
+SHORT_ITEM_CHARS = 50  # a longer item may be a numbered paragraph, wrapped
 LINE_HEAD_CHARS = 80
 
 # White space, or a place where the space may be missing: after Hindi and Arabic marks, and in "check.Your".
@@ -28,6 +29,10 @@ TAIL = regex.compile(
 WORD_AHEAD = regex.compile(r"\S*+(?=\s)")
 LETTER = regex.compile(r"[\p{L}\p{N}]")
 WRAPPED_AT_HYPHEN = regex.compile(r"(?<=\p{L}-)\s+\p{L}")
+CAPITALISED = regex.compile(r"\p{Lu}[\p{Ll}'’]*[,.!?]?")
+WORD_END = regex.compile("['’,]")
+ADDRESS = regex.compile(r"@|://|^www\b")
+CLOSED_NUMBER = regex.compile(r"\p{Sc}[\d,]+\.\d\d$|\d:\d\d$")  # no digit can follow the full stop
 LAST_WORD = regex.compile(r"(?r)\S*+")
 ITEM_NUMBER = regex.compile(r"[\s>#*_]*(\d{1,3})\.[*_]*")
 OWN_LINE = regex.compile(r"\s*(?:#{1,6}\s|```|~~~|\||[-=*_]{3,}\s*$|\*\*[^*]+\*\*:?$)|.*[\p{So}\ufe0f|]$")
@@ -163,7 +168,7 @@ class PhraseScanner:
         if tail.end() == end:  # no space
             if marks[-1] in ".!?":
                 glued = not tail["prefix"] and "." not in word and not self._is_abbreviation(tail)
-                is_word = glued and regex.fullmatch(r"\p{Lu}[\p{Ll}'’]*[,.!?]?", _word_at(text, end))
+                is_word = glued and CAPITALISED.fullmatch(_word_at(text, end))
                 return Boundary.SENTENCE if is_word else None
         elif not first.isalnum():
             letter = LETTER.search(_word_at(text, end))
@@ -179,7 +184,7 @@ class PhraseScanner:
             return None
         if self._is_abbreviation(tail):
             ends = word.lower() in TRAILING or (len(word) == 1 and word.isupper())
-            starter = ends and first.isupper() and regex.split("['’,]", _word_at(text, end))[0] in SENTENCE_STARTERS
+            starter = ends and first.isupper() and WORD_END.split(_word_at(text, end))[0] in SENTENCE_STARTERS
             return Boundary.SENTENCE if starter else None
         if (
             self._may_be_ordinal(word)
@@ -187,7 +192,7 @@ class PhraseScanner:
             and is_german_ordinal(tail["before"] or "", _word_at(text, end))
         ):
             return None
-        if 0 < len(word) <= 4 and (first.islower() or first.isdecimal()) and not tail["closers"]:
+        if 0 < len(word) <= 4 and (first.islower() or text[end].isdecimal()) and not tail["closers"]:
             return None  # probably an abbreviation that no list has
         return Boundary.SENTENCE
 
@@ -218,21 +223,25 @@ class PhraseScanner:
         if word[0].islower() or has_mark:
             return False
         indented = text[end - 1] in " \t"
-        return short or (in_item and not indented) or bool(LABEL_LINE.match(line) and LABEL_LINE.match(word))
+        return (
+            short
+            or (in_item and not indented and len(line) + len(word) < SHORT_ITEM_CHARS)
+            or bool(LABEL_LINE.match(line) and LABEL_LINE.match(word))
+        )
 
     def _ends_sentence_alone(self, tail: regex.Match[str], spaced: bool) -> bool:
         word, marks = tail["word"], tail["marks"]
         if marks[-1] in CLAUSE_MARKS + "—":
             return False
         whole = tail["prefix"] + word
-        if not spaced and not tail["closers"] and regex.search(r"@|://|^www\b", whole):
-            return bool(regex.search(r"\.(?:com|org|net|edu|gov)$", whole))
+        if not spaced and not tail["closers"] and ADDRESS.search(whole):
+            return whole.endswith((".com", ".org", ".net", ".edu", ".gov"))
         if marks != "." or tail["closers"].strip():
             return not self._is_item_number(tail)
         if word[-1:].isdecimal():
             ordinal = self._may_be_ordinal(word) and is_german_ordinal(tail["before"] or "", "")
-            has_cents = regex.search(r"\p{Sc}[\d,]+\.\d\d$|\d:\d\d$", whole)
-            return not (ordinal or self._is_item_number(tail)) and (spaced or bool(has_cents))
+            closed = CLOSED_NUMBER.search(whole)
+            return not (ordinal or self._is_item_number(tail)) and (spaced or bool(closed))
         return word.lower() in TRAILING or not self._is_abbreviation(tail)
 
 

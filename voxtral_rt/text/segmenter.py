@@ -146,11 +146,12 @@ class Segmenter:
                 return cut
         clause_end = next((i + 1 for i in range(len(lengths), count) if held[i].boundary is not Boundary.WORD), count)
 
-        def merit(cut: int) -> tuple[bool, bool, bool, int]:
+        def merit(cut: int) -> tuple[bool, bool, bool, bool, int]:
             before, after = held[cut - 1], held[cut]
             lonely = _is_one_word(held[:cut]) or _is_one_word(held[cut:clause_end])
             natural = bool(before.mark) or (after.body in JOINERS and before.body not in JOINERS)
-            return not _belong_together(before, after), not lonely, natural and lengths[cut - 1] > limit // 3, cut
+            natural = natural and lengths[cut - 1] > limit // 3
+            return not _are_joined(before, after), not lonely, not _belong_together(before, after), natural, cut
 
         return max(range(1, len(lengths) + 1), key=merit)
 
@@ -175,15 +176,17 @@ def _is_one_word(words: list[Draft]) -> bool:
     return len(words) == 1 and " " not in words[0].body
 
 
+def _are_joined(before: Draft, after: Draft) -> bool:
+    """Two parts of one written word, or a mark that ends nothing: that of an abbreviation, a date or an address."""
+    was_cut = before.start == before.end
+    return not was_cut and before.boundary is Boundary.WORD and (before.end == after.start or bool(before.mark))
+
+
 def _belong_together(before: Draft, after: Draft) -> bool:
-    """An abbreviation and its name, a number and its noun, the parts of a name, or two parts of one written word."""
-    if before.start == before.end:
-        return False  # a part of a word that had to be cut
-    if before.end == after.start or before.mark:  # a comma that ends no clause is inside a date or an address
-        return before.boundary is Boundary.WORD
-    if not before.plain:
-        return after.body not in JOINERS
-    return before.body[0].isupper() and (after.body[0].isupper() or not after.plain)
+    """A number and its noun, or the parts of a name."""
+    if before.mark or after.body in JOINERS:
+        return False
+    return not before.plain or (before.body[0].isupper() and (after.body[0].isupper() or not after.plain))
 
 
 def _split_word(word: Draft, limit: int) -> Iterator[Draft]:

@@ -16,6 +16,8 @@ PARTS = regex.compile(r"\d+|[\p{L}\p{M}]+|\S")
 CHARACTER = regex.compile(r"\X")
 NUMBER_BEFORE = regex.compile(r"(?r)(?:\d|(?<clock>\d:\d\d|\d ?(?:[ap]\.?m\.?|[AP]\.?M\.?|h\d*)))[%\p{Sc}]? ?")
 NUMBER_AFTER = regex.compile(r" ?(?:(?<clock>\d\d?(?::\d\d| ?(?i:[ap]\.?m|h)))|[\d\p{Sc}])")
+SURROGATE = regex.compile(r"\p{Cs}")
+VARIABLE_AFTER = regex.compile(r" \p{L}\b")
 WEB_PREFIX = regex.compile(r"(?i)^https?://")
 
 
@@ -71,7 +73,8 @@ def say_dash(token: regex.Match[str], language: Language | None) -> str:
     after = before and NUMBER_AFTER.match(token.string, token.end())
     if not (before and after):
         return ""
-    return language.to if language and after["clock"] else "-"
+    is_span = after["clock"] and (before["clock"] or not after[0].startswith(" "))
+    return language.to if language and is_span else "-"
 
 
 def say_symbols(token: regex.Match[str], language: Language | None) -> str:
@@ -79,7 +82,7 @@ def say_symbols(token: regex.Match[str], language: Language | None) -> str:
     text, (start, end) = token.string, token.span()
     before, after = text[start - 1 : start], text[end : end + 1]
     symbol = OPERATORS.get(token[0], token[0])
-    if surrogate := regex.search(r"\p{Cs}", symbol):
+    if surrogate := SURROGATE.search(symbol):
         raise InvalidTextError(f"the text is not valid Unicode: it holds the lone surrogate U+{ord(surrogate[0]):04X}")
     if symbol in ("++", "#") and before.isalpha():  # C++, C#
         return symbol if not language else "sharp" if symbol == "#" else " ".join([language.symbols["+"]] * 2)
@@ -87,6 +90,8 @@ def say_symbols(token: regex.Match[str], language: Language | None) -> str:
         return ""
     before_number = NUMBER_AFTER.match(text, end)
     after_number = NUMBER_BEFORE.match(text, 0, start)
+    if symbol in "<>" and not (before_number or after_number or VARIABLE_AFTER.match(text, end)):
+        return ""  # a bracket, or a path through menus
     if symbol.isnumeric() or (symbol == "^" and before_number):
         return symbol
     if (symbol == "~" and not before_number) or not (symbol in SYMBOLS + "−" or unicodedata.category(symbol) == "Sc"):

@@ -141,9 +141,10 @@ UNITS = {  # only symbols with one reading: "m", "s" and "in" have several
     "ms": "duration-millisecond",
 }
 CURRENCY_CODES = ("USD", "CAD", "AUD", "CHF", "JPY", "CNY", "BRL", "MXN", "AED", "SAR", "EGP")  # named by CLDR
+CURRENCY_NAMES = {"euro": "€", "euros": "€", "Euro": "€", "रुपये": "₹"}  # only after the number
 CURRENCY_ALIASES = {
-    **dict.fromkeys(["EUR", "euro", "euros", "Euro"], "€"),
-    **dict.fromkeys(["INR", "Rs", "Rs.", "रु.", "रुपये"], "₹"),
+    "EUR": "€",
+    **dict.fromkeys(["INR", "Rs", "Rs.", "रु."], "₹"),
     "GBP": "£",
     "US$": "USD",
     "CA$": "CAD",

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import regex
 
+from voxtral_rt.text.amounts import CURRENCY_PREFIX
 from voxtral_rt.text.markup import MAX_SPELLED_CHARS, strip_markup
-from voxtral_rt.text.numbers import CURRENCY_PREFIX, read_number
+from voxtral_rt.text.numbers import read_number
 from voxtral_rt.text.phrases import Phrase, comma_goes_on
 from voxtral_rt.text.rules import TextRules
 from voxtral_rt.text.segment import CLAUSE_MARKS, MARKS, RANK, TERMINATORS, Boundary
@@ -24,7 +25,8 @@ TOKEN = regex.compile(
     r"[\d½¼¾⅓⅔](?:[\p{L}\p{M}\p{N}]|[.,:/'٫٬^–-](?=\d)|-(?=\p{L})|,-(?!\d)|(?<=\b\d{1,3}) (?=\d{3}\b))*+[%٪°]?)"
     rf"|(?<word>{LETTERS}(?:['.·-]{LETTERS})*+[²³\u2080-\u2089]*+)"
     r"|(?<symbols>[<>!=]=|\+/-)|(?<marks>[.!?…।॥؟,;:،؛]++)|(?<quote>['\"“”„‟«»‹›‚])|(?<opener>[¿¡])"
-    r"|(?<pause>[-=]++>|[—―|(){}→⇒•·]|--++)|(?<dash>[-–])|(?<emoji>\p{Extended_Pictographic})"
+    r"|(?<pause>[-=]++>|[—―|(){}→⇒•·]|--++)|(?<hyphen>(?<=\w)-(?=\p{L}))|(?<dash>[-–])"
+    r"|(?<emoji>\p{Extended_Pictographic})"
     rf"|(?<symbols>.(?:(?![-−+]?\p{{Sc}}? ?(?<=\p{{Sc}} ?|[-−+])\d|<spell>){SYMBOL})*+)",
     regex.DOTALL,
 )

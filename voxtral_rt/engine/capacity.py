@@ -17,6 +17,7 @@ from voxtral_rt.model.ops import Ops
 
 _UTILISATION = 0.6  # of the timed rate; the rest is for prefill, for building a lead and for other work on the host
 _STREAM_CELLS = 1_536  # a 250-character segment run to its frame cap, in the language with the most tokens
+_POOLED_CELLS = 512  # the least that streams need on average, where they must share
 _GENEROUS_CACHE = 6 * GB  # on a CPU, below this every stream gets a whole context; untouched cells take no memory
 _WORKING_MEMORY = {"cpu": GB // 4, "cuda": 3 * GB // 2}  # activations, graphs and the self-check
 
@@ -62,23 +63,29 @@ def step_seconds(runner: Runner, plan: Plan) -> float:
 
 
 def fit_memory(networks: Networks, limits: Limits, *, may_shrink: bool) -> Limits:
-    """Add the cache to `limits`. File slots give way first; live ones only if the caller did not ask for them."""
+    """Add the cache to `limits`. If memory is short, there are fewer streams, or else they share one pool of pages."""
     device, context, cell_bytes = networks.device, networks.params.context, networks.backbone.cell_bytes
     fixed_cells = sum(networks.voice_lengths.values()) + context  # the voices, and room for one longest segment
     room = free_bytes(device) - _WORKING_MEMORY[device.type] - fixed_cells * cell_bytes
-    whole_contexts = limits.slots * context * cell_bytes
-    generous = device.type == "cpu" and whole_contexts <= min(room, _GENEROUS_CACHE)
-    share = context if generous else min(context, _STREAM_CELLS)
-    stream_bytes = share * cell_bytes + networks.codec.new_history(1).nbytes
-    streams = room // stream_bytes
-    files = max(1, min(limits.file_streams, max(streams - limits.live_streams, streams // 8 * may_shrink)))
-    live = min(limits.live_streams, streams - files)
-    if live < (1 if may_shrink else limits.live_streams):
-        raise DeviceError(
-            f"Too little memory for {limits.live_streams} streams (max_streams): each needs "
-            f"{stream_bytes / 1e6:.0f} MB, and beside the model {device} has room for {max(0, live)}."
-        )
-    rows, spare = min(limits.batch_rows, live + files), pages_for(context)
+    generous = device.type == "cpu" and limits.slots * context * cell_bytes <= min(room, _GENEROUS_CACHE)
+    share, spare = context if generous else min(context, _STREAM_CELLS), context
+    history_bytes = networks.codec.new_history(1).nbytes
+    fitting = room // (share * cell_bytes + history_bytes)
+    files = max(1, min(limits.file_streams, max(fitting - limits.live_streams, fitting // 8)))
+    live = max(1, min(limits.live_streams, fitting - files)) if may_shrink else limits.live_streams
+    if live + files > fitting:
+        pooled = (room - (live + files) * history_bytes) // cell_bytes
+        if pooled < live * _POOLED_CELLS:
+            raise DeviceError(
+                f"Too little memory for {live} streams (max_streams): each needs {_POOLED_CELLS * cell_bytes / 1e6:.0f} "
+                f"MB or more, and beside the model {device} has {max(0, room) / GB:.1f} GB for them."
+            )
+        share, spare = 0, context + pooled
     return replace(
-        limits, live_streams=live, file_streams=files, batch_rows=rows, stream_pages=pages_for(share), spare_pages=spare
+        limits,
+        live_streams=live,
+        file_streams=files,
+        batch_rows=min(limits.batch_rows, live + files),
+        stream_pages=pages_for(share),
+        spare_pages=pages_for(spare),
     )

@@ -72,7 +72,7 @@ class StandIn:
 
     def length(self, speak: Speak) -> int:
         """In frames: about one for each character of `mini`'s text, as in speech."""
-        return max(len(speak.prompt) - 12, 4)
+        return max(len(speak.prompt) - 9, 4)
 
     def frame(self, stream: Stream) -> bytes:
         return TONE

@@ -174,7 +174,7 @@ async def test_text_heard_grows_word_by_word_however_wrong_the_estimate(pace):
         speech = session.say(text)
         while not speech.done:
             heard, playing = speech.text_heard, [s for s in speech.segments if s.start_seconds <= speech.played_seconds]
-            assert text.startswith(heard) and text[len(heard)] in " *"
+            assert text.startswith(heard) and text[len(heard) :][:1] in " *"
             if playing:
                 assert playing[-1].start - 1 <= len(heard) <= playing[-1].end
             await asyncio.sleep(0.05)

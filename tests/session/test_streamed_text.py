@@ -65,7 +65,7 @@ async def test_later_sentences_are_grouped_and_come_before_the_audio_runs_out(wo
 async def test_held_text_is_released_when_a_second_of_audio_remains():
     first = "Thanks for calling us today and welcome to the help desk."
     async with ScriptedRuntime() as runtime, VoxtralSession(runtime, output=(output := Player())) as session:
-        speech = session.say(paced(f"{first} Here is the news. " + "and on " * 20, 0.1))
+        speech = session.say(paced(f"{first} Here is the news. It goes " + "and on " * 20, 0.1))
         await speech
         first_ends = output.heard[0][1] + speech.segments[0].end_seconds
         assert runtime.engine.spoken[1] == "Here is the news."

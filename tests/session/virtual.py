@@ -25,7 +25,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             def select(self, timeout=None):
                 assert timeout is not None, "Deadlock: every task is waiting, and no timer is set"
                 loop.now += timeout
-                assert loop.now < 20_000, "Only timers are left running"
+                assert loop.now < 2_000, "Only timers are left running"
                 return []
 
         self.now, self.timers_set, self.errors = 0.0, 0, []
@@ -86,8 +86,8 @@ class ScriptedEngine(StandIn):
 
     @staticmethod
     def text(speak):
-        """The fixture's tokenizer gives byte b the id 1000 + b."""
-        return bytes(token - 1000 for token in speak.prompt if token >= 1000).decode()
+        """The fixture's tokenizer gives byte b the id 64 + b."""
+        return bytes(token - 64 for token in speak.prompt if token >= 64).decode()
 
     @property
     def spoken(self):

@@ -87,8 +87,12 @@ def _segments(runtime: "VoxtralRuntime", text: str, options: TurnOptions) -> lis
 def _check(runtime: "VoxtralRuntime", text: str, options: TurnOptions) -> None:
     """Find what can be found before the model loads. A fault on a book's last page must not cost the hours before."""
     _segments(runtime, text, options)
-    runtime.load()
-    runtime.check(options)
+    checkpoint = runtime.load()
+    voice = runtime.check(options).voice
+    if options.raw and voice:
+        from voxtral_rt.model.prompt import PromptEncoder
+
+        PromptEncoder(checkpoint).encode(text, voice)
 
 
 def _save(

@@ -56,7 +56,7 @@ class LocalBackend:
         await asyncio.gather(*self._measuring.values(), return_exceptions=True)
 
     async def _measure(self, voice: str) -> VoiceProfile:
-        options = TurnOptions(voice=voice, format="float32_24000", seed=0, raw=True)
+        options = TurnOptions(voice=voice, format="float32_24000", seed=0, raw=True, live=False)
         try:
             segment = split_text(_SENTENCE, self.text_rules(options))[0]
             recording = await self._runtime.record(segment.text, options)

@@ -11,11 +11,12 @@ from voxtral_rt.errors import UsageError
 from voxtral_rt.model.checkpoint import check_voice
 from voxtral_rt.model.params import Abilities
 from voxtral_rt.options import TurnOptions
-from voxtral_rt.runtime.prepared import PreparedTurns, Recording, check_preparable
+from voxtral_rt.runtime.prepared import PreparedTurns, Recording, as_prepared, check_preparable
 from voxtral_rt.runtime.rendering import Listener, Rendering
 from voxtral_rt.text import TextRules
 
 NOT_STARTED = "The runtime has not been started. Use it as `async with VoxtralRuntime(...) as runtime`."
+_TAKES = 3
 _NO_LIMIT_SECONDS = 3_600.0  # more than any prepared text lasts
 
 
@@ -65,13 +66,19 @@ class Runtime(ABC):
 
     async def prepare(self, text: str, options: TurnOptions) -> None:
         check_preparable(text)
-        if self.prepared.get(text, options) is None:
-            self.prepared.put(text, options, await self.record(text, options))
+        if self.prepared.get(text, options) is not None:
+            return
+        options = as_prepared(options)
+        for _ in range(_TAKES):  # a runaway take would be played to every caller
+            recording = await self.record(text, options)
+            if not recording.truncated or options.seed is not None:
+                break
+        self.prepared.put(text, options, recording)
 
     async def record(self, text: str, options: TurnOptions) -> Recording:
-        """Render a short text whole, as a file job."""
+        """Render a short text whole."""
         recording = Recording()
-        rendering = self.render(options.replace(live=False), recording)
+        rendering = self.render(options, recording)
         try:
             rendering.write(text)
             rendering.end()

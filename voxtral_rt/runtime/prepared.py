@@ -80,7 +80,7 @@ class PreparedTurns:
     """The least recently used recordings go first."""
 
     def __init__(self) -> None:
-        self._recordings: OrderedDict[tuple[str, bytes], Recording] = OrderedDict()
+        self._recordings: OrderedDict[tuple[str, str], Recording] = OrderedDict()
         self._size = 0
 
     def get(self, text: str, options: TurnOptions) -> Recording | None:
@@ -105,6 +105,10 @@ def check_preparable(text: str) -> None:
         raise TextTooLongError(f"A prepared text can have {MAX_PREPARED_CHARS:,} characters; this has {len(text):,}.")
 
 
-def _key(text: str, options: TurnOptions) -> tuple[str, bytes]:
-    sound = msgspec.structs.replace(options, interruptible=True, live=True)
-    return text, repr(sound).encode()
+def as_prepared(options: TurnOptions) -> TurnOptions:
+    """A file job, unless a seed promises the audio of a live turn, whose text is cut differently."""
+    return msgspec.structs.replace(options, interruptible=True, live=options.live and options.seed is not None)
+
+
+def _key(text: str, options: TurnOptions) -> tuple[str, str]:
+    return text, repr(as_prepared(options))

@@ -46,7 +46,7 @@ export function endpoint(server, scheme, path = REALTIME) {
     throw new VoxtralError("invalid_option", "The server's URL must look like http://host:8000 or wss://host.");
   }
   const prefix = url.pathname.replace(/(\/v1(\/audio\/speech\/realtime)?)?\/*$/, "");
-  return `${scheme}${url.protocol.endsWith("s:") ? "s" : ""}://${url.host}${prefix}${path}`;
+  return `${scheme}${/^(https|wss):/.test(url.protocol) ? "s" : ""}://${url.host}${prefix}${path}`;
 }
 
 /**
@@ -61,14 +61,20 @@ export async function createToken(server, { apiKey, expiresInSeconds, timeoutMs 
     // fetch would refuse it too, but with the key in its message.
     throw new VoxtralError("invalid_option", "apiKey must be printable ASCII on one line.");
   }
-  const response = await fetch(url, {
-    method: "POST",
-    headers: { "Content-Type": "application/json", ...(apiKey && { Authorization: `Bearer ${apiKey.trim()}` }) },
-    body: JSON.stringify({ expires_in: expiresInSeconds }),
-    signal: AbortSignal.timeout(timeoutMs),
-  }).catch((cause) => {
-    throw new VoxtralError("connection_failed", `Cannot reach ${url}.`, { retryable: true, cause });
-  });
+  const signal = AbortSignal.timeout(timeoutMs);
+  const post = () =>
+    fetch(url, {
+      method: "POST",
+      headers: { "Content-Type": "application/json", ...(apiKey && { Authorization: `Bearer ${apiKey.trim()}` }) },
+      body: JSON.stringify({ expires_in: expiresInSeconds }),
+      signal,
+    });
+  // The first try may meet a kept-alive connection that has died, as after a restart.
+  const response = await post()
+    .catch(post)
+    .catch((cause) => {
+      throw new VoxtralError("connection_failed", `Cannot reach ${url}.`, { retryable: true, cause });
+    });
   const body = await response.json().catch(() => undefined);
   if (response.ok && body?.token) return body.token;
   const { code = "connection_failed", message = `${url} gave no token (HTTP ${response.status}).` } = body?.error ?? {};

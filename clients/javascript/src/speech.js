@@ -26,6 +26,7 @@ import { Transcript } from "./transcript.js";
  */
 
 const POLL_MS = 40;
+const ROUNDING_MS = 0.5; // an output may round its position
 const REPORT_EVERY_MS = 200;
 
 /** One turn. Get it from `say` or `sayStream`. */
@@ -148,10 +149,10 @@ export class Speech {
     if (this.#cancellation) return this.#cancellation.promise;
     const awaitsServer = !this.#stopped && this.#connection && !this.#connection.closed;
     this.#stop();
-    const position = Math.round(Math.min(playedMs ?? this.playedMs, this.#receivedMs));
+    const position = Math.min(playedMs ?? this.playedMs, this.#receivedMs);
     this.#cancellation = deferred();
     this.#cutAt = position;
-    if (this.#delivered && position >= Math.round(this.#receivedMs)) {
+    if (this.#delivered && position >= this.#receivedMs - ROUNDING_MS) {
       this.#finish(this.#delivered);
     } else if (awaitsServer) {
       this.#connection?.listeners.set(this.#setup.id, this.#listener());
@@ -300,7 +301,7 @@ export class Speech {
   }
 
   #unplayed() {
-    return this.playedMs < this.#receivedMs - 0.5;
+    return this.playedMs < this.#receivedMs - ROUNDING_MS;
   }
 
   #stop() {

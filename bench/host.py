@@ -1,4 +1,4 @@
-"""The host's work in one step of 512 streams: everything but the graphs, which are replaced by nothing.
+"""The host's work in one step of 512 streams: everything but the graphs and the device's copy of the results.
 
 It covers decoding commands, scheduling, noise, staging the inputs, reading the results and packing the report.
 Every stream gets an `Allow` in every step, and a turn ends and another begins every 100 frames.
@@ -27,6 +27,9 @@ class NoDevice(Lane):
 
     def capture(self, work):
         return lambda: None
+
+    def fetch(self, tensor):
+        return tensor
 
 
 def main() -> None:

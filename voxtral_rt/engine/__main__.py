@@ -6,6 +6,7 @@ It reads one packed `EngineConfig` from standard input, and answers on standard 
 
 import gc
 import os
+import signal
 import socket
 import sys
 import threading
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 
 def main(start: "Callable[[EngineConfig], Engine] | None" = None) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # sent to a whole service, while its server is still draining
+        signal.signal(number, signal.SIG_IGN)
     answer = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # whatever a library prints must not reach the parent as a message
     (length,) = LENGTH.unpack(sys.stdin.buffer.read(LENGTH.size))

@@ -55,23 +55,16 @@ class Engine:
     def submit(self, client: int, commands: Iterable[Command], now: float) -> None:
         self.idle, streams = False, self._streams[client]
         for command in commands:
-            try:
-                if isinstance(command, AskStats):
-                    self._reports[client].stats = self.stats()
-                elif isinstance(command, Open):
-                    self._open(client, command, now)
-                elif (stream := streams.get(command.stream)) is None:
-                    continue
-                elif isinstance(command, Allow):
+            if type(command) is Allow:  # by far the most frequent
+                if stream := streams.get(command.stream):
                     self.scheduler.allow(stream, command.frames)
-                elif isinstance(command, Speak):
-                    self._check(stream, command)
-                    self.scheduler.speak(stream, command)
-                else:
-                    self.scheduler.release(streams.pop(command.stream), now)
-            except VoxtralError as error:
-                assert not isinstance(command, AskStats)
-                self._fail(client, command.stream, error, now)
+            elif isinstance(command, AskStats):
+                self._reports[client].stats = self.stats()
+            else:
+                try:
+                    self._apply(client, command, now)
+                except VoxtralError as error:
+                    self._fail(client, command.stream, error, now)
 
     def disconnect(self, client: int, now: float) -> None:
         self.submit(client, [Close(stream) for stream in self._streams[client]], now)
@@ -107,6 +100,16 @@ class Engine:
             busy_seconds=self._busy_seconds,
         )
 
+    def _apply(self, client: int, command: Command, now: float) -> None:
+        streams = self._streams[client]
+        if isinstance(command, Open):
+            self._open(client, command, now)
+        elif isinstance(command, Speak) and (stream := streams.get(command.stream)):
+            self._check(stream, command)
+            self.scheduler.speak(stream, command)
+        elif isinstance(command, Close) and (stream := streams.pop(command.stream, None)):
+            self.scheduler.release(stream, now)
+
     def _open(self, client: int, request: Open, now: float) -> None:
         if request.stream in self._streams[client]:
             raise VoxtralError(f"Stream {request.stream} was opened twice.")
@@ -126,7 +129,8 @@ class Engine:
             raise CheckpointError(
                 f"The voice {stream.request.voice!r} does not have the length that tekken.json gives."
             )
-        if not 0 <= min(prompt) <= max(prompt) < params.vocab_size or not 0 <= segment.seed < 2**64:
+        text = prompt[len(prefix) :]
+        if not 0 <= min(text) <= max(text) < params.vocab_size or not 0 <= segment.seed < 2**64:
             raise InvalidTextError("The prompt has a token outside the model's vocabulary, or a seed outside 64 bits.")
         if not 0 < segment.max_frames <= params.context - len(prompt):
             raise TextTooLongError(f"The text and its speech do not fit the model's context of {params.context}.")

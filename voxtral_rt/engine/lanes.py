@@ -33,6 +33,10 @@ class Lane:
         """`array` in host memory that the device can copy from without blocking."""
         return torch.from_numpy(array)
 
+    def fetch(self, tensor: Tensor) -> Tensor:
+        """A copy on the host, which the device fills by the time that this work's marker is reached."""
+        return tensor.to("cpu", non_blocking=True, copy=True)
+
     def capture(self, work: Work) -> Work:
         """A replay of `work`, which may use only tensors that live as long as the replay, and no Python state."""
         return work

@@ -83,8 +83,8 @@ class Runner:
         def decode() -> None:
             self.to_decode[:count] = flight.device_sampled
             self.codec.run(codec_rows(plan))
-            flight.host_outcomes = self.outcomes[:count].to("cpu", non_blocking=True, copy=True)
-            flight.host_pcm = self.pcm[:count].to("cpu", non_blocking=True, copy=True)
+            flight.host_outcomes = self.codec_lane.fetch(self.outcomes[:count])
+            flight.host_pcm = self.codec_lane.fetch(self.pcm[:count])
 
         flight.done = self.codec_lane.submit(decode, after=self.model_lane.submit(generate))
         return flight

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from voxtral_rt.model.block import Block, read_qkv
+from voxtral_rt.model.linear import exact_linear
 from voxtral_rt.model.ops import Ops
 from voxtral_rt.model.params import CODE_OFFSET, END, AudioParams, padded_rows
 from voxtral_rt.model.weights import Weights
@@ -24,7 +25,8 @@ class FlowHead:
         self.steps, self._dtype, self._levels = steps, weights.dtype, audio.acoustic_codebook_size
         width, ids = params.dim, audio.semantic_codebook_size + CODE_OFFSET
         # EMPTY and the padding rows are live in the checkpoint, and must never win.
-        self._semantic = weights.float32("semantic_codebook_output.weight", padded_rows(ids), params.input_dim)[END:ids]
+        semantic = weights.stored("semantic_codebook_output.weight", padded_rows(ids), params.input_dim)
+        self._semantic = exact_linear(semantic[END:ids], torch.float32)
         self._condition = weights.linear(weights.stored("llm_projection.weight", width, params.input_dim))
         self._norm = weights.float32("norm.weight", width)
         self._velocity = weights.float32("acoustic_codebook_output.weight", audio.n_acoustic_codebook, width)
@@ -41,7 +43,7 @@ class FlowHead:
 
         first = first.float() * self._blocks[0].attention_norm
         state = weights.float32("input_projection.weight", width, audio.n_acoustic_codebook)
-        self._state = torch.cat([state, first @ state])
+        self._state = exact_linear(torch.cat([state, first @ state]), torch.float32)
         rates = torch.exp(-math.log(10_000) * torch.arange(width // 2) / (width // 2))
         angles = (torch.arange(steps)[:, None] / steps * rates).to(weights.device)
         times = torch.cat([angles.cos(), angles.sin()], 1) @ weights.float32("time_projection.weight", width, width).T
@@ -49,7 +51,7 @@ class FlowHead:
 
     def semantic_logits(self, hidden: Tensor) -> Tensor:
         """[B, D] to float32 [B, ·]. Column `i` is the code `END + i`."""
-        return F.linear(hidden, self._semantic)
+        return self._semantic(hidden)
 
     def solve(self, ops: Ops, hidden: Tensor, noise: Tensor, cfg: Tensor) -> Tensor:
         """Carry `noise` [B, 36] to the acoustic values, which are not yet clamped."""
@@ -68,7 +70,7 @@ class FlowHead:
     def _velocities(self, ops: Ops, state: Tensor, time: Tensor, condition: Tensor) -> Tensor:
         """[2 * B, 36]: conditional, then unconditional."""
         params, first_token, last = self._params, 2 * len(state), len(self._blocks) - 1
-        projected = F.linear(state, self._state)
+        projected = self._state(state)
         x, qkv = ops.flow_tokens(projected, time, condition, params.dim, params.norm_eps, self._dtype)
         branch = None
         for index, block in enumerate(self._blocks):

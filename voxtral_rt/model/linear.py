@@ -1,5 +1,6 @@
 """A weight matrix [outputs, inputs] in the form that multiplies fastest at each precision."""
 
+import platform
 from collections.abc import Callable
 from functools import partial
 
@@ -12,19 +13,26 @@ from voxtral_rt.model.ops import Ops
 Linear = Callable[[Tensor], Tensor]  # [N, inputs] to [N, outputs]
 
 _TYPICAL_ROWS = 16  # oneDNN picks a weight layout for this many rows; the layout then serves any number
+_ONEDNN_CALL_PRODUCTS = 800_000  # with fewer multiplications than this, a call to oneDNN costs more than it saves
 
 
 def exact_linear(matrix: Tensor, dtype: torch.dtype) -> Linear:
     matrix = matrix.to(dtype)
-    if matrix.is_cpu and dtype == torch.bfloat16 and _onednn_has_bfloat16():
-        # `F.linear` repacks the weight on every call, which takes twice as long as the product itself.
-        packed = torch.ops.mkldnn._reorder_linear_weight(matrix, _TYPICAL_ROWS)
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, None, "none", [], "")
-    return partial(F.linear, weight=matrix)
+    if not (matrix.is_cpu and _onednn_has(dtype)):
+        return partial(F.linear, weight=matrix)
+    # `F.linear` repacks the weight on every call, which can take twice as long as the product itself.
+    packed = torch.ops.mkldnn._reorder_linear_weight(matrix, _TYPICAL_ROWS)
+    prepacked = torch.ops.mkldnn._linear_pointwise.default
+    few_rows = _ONEDNN_CALL_PRODUCTS // matrix.numel()
+    if few_rows:
+        return lambda x: F.linear(x, matrix) if x.shape[0] <= few_rows else prepacked(x, packed, None, "none", [], "")
+    return lambda x: prepacked(x, packed, None, "none", [], "")
 
 
-def _onednn_has_bfloat16() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+def _onednn_has(dtype: torch.dtype) -> bool:
+    if platform.machine() != "x86_64" or not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class Int8Linear:

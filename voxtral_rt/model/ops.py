@@ -5,10 +5,14 @@ The residual stream and every statistic are float32; `dtype` is what the matrix 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+# Attention gathers this much of the cache at a time: what stays in a CPU's cache, and what a GPU can spare.
+_CPU_GATHER_BYTES, _GPU_GATHER_BYTES = 2**21, 2**29
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,14 @@ class Tiles:
     locations: Tensor  # [all slots, context] the KV cell of each position of each slot
     span: int  # more than any position
 
+    @cached_property
+    def visible(self) -> tuple[Tensor, Tensor]:
+        """The cells that each tile reads [T, span], and which of them each row may see [T, 1, Q, span]."""
+        reach = torch.arange(self.span, device=self.positions.device)
+        mask = reach <= self.positions[:, :, None]
+        # Cells past a stream's end may hold NaN, which a mask does not cancel: read position 0 in their place.
+        return self.locations[self.slots[:, None], reach * mask[:, -1]], mask[:, None]
+
 
 class Ops:
     def add_norm(
@@ -29,7 +41,7 @@ class Ops:
         """The residual `x + branch` [N, D], and its RMS norm in `dtype`."""
         if branch is not None:
             x = x + branch
-        return x, (x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps) * weight).to(dtype)
+        return x, torch.rms_norm(x, x.shape[1:], weight, eps).to(dtype)
 
     def swiglu(self, gate_up: Tensor) -> Tensor:
         gate, up = gate_up.chunk(2, -1)
@@ -49,17 +61,21 @@ class Ops:
 
     def paged_attention(self, queries: Tensor, cache: Tensor, tiles: Tiles) -> Tensor:
         """Causal attention of `queries` [N, H, d] over their streams' cached positions. Returns [N, H * d]."""
-        count, length = tiles.positions.shape
-        _, _, groups, size = cache.shape
-        reach = torch.arange(tiles.span, device=queries.device)
-        visible = reach <= tiles.positions[:, :, None]  # [T, Q, span]
-        # Cells past a stream's end may hold NaN, which a mask does not cancel: read position 0 in their place.
-        cells = tiles.locations[tiles.slots[:, None], reach * visible[:, -1]]
-        keys, values = cache.index_select(0, cells.flatten()).unflatten(0, (count, -1)).permute(2, 0, 3, 1, 4)
-        grouped = queries.reshape(count, length, groups, -1, size).permute(0, 2, 3, 1, 4)  # [T, G, H/G, Q, d]
-        mask = visible.repeat(1, grouped.shape[2], 1)[:, None]
-        attended = F.scaled_dot_product_attention(grouped.flatten(2, 3), keys, values, mask)
-        return attended.unflatten(2, (-1, length)).permute(0, 3, 1, 2, 4).reshape(count * length, -1)
+        (count, length), (_, _, groups, size) = tiles.positions.shape, cache.shape
+        cells, mask = tiles.visible
+        grouped = queries.reshape(count, length, groups, -1, size).permute(0, 2, 3, 1, 4).flatten(2, 3)
+        if grouped.shape[2] > length > 1:  # [T, G, H/G * Q, d]; with Q = 1 the mask broadcasts
+            mask = mask.repeat(1, 1, grouped.shape[2] // length, 1)
+        budget = _CPU_GATHER_BYTES if cache.is_cpu else _GPU_GATHER_BYTES
+        step, parts = max(1, budget // (tiles.span * 2 * groups * size * cache.element_size())), []
+        for part_queries, part_cells, part_mask in zip(
+            grouped.split(step), cells.split(step), mask.split(step), strict=True
+        ):
+            keys, values = (
+                cache.index_select(0, part_cells.flatten()).unflatten(0, (-1, tiles.span)).permute(2, 0, 3, 1, 4)
+            )
+            parts.append(F.scaled_dot_product_attention(part_queries, keys, values, part_mask))
+        return torch.cat(parts).unflatten(2, (-1, length)).permute(0, 3, 1, 2, 4).reshape(count * length, -1)
 
     def flow_tokens(
         self, state: Tensor, time: Tensor, condition: Tensor, width: int, eps: float, dtype: torch.dtype

@@ -25,11 +25,11 @@ from voxtral_rt.server.replies import error_response, json_response, read_object
 from voxtral_rt.server.service import Service
 from voxtral_rt.server.settings import ServerSettings
 from voxtral_rt.server.speech_reply import EXPOSED_HEADERS, SpeechEndpoint
+from voxtral_rt.server.voices import Voices
 from voxtral_rt.server.websocket import RealtimeEndpoint
 
 _TOKEN_SECONDS, _MAX_TOKEN_SECONDS = 60, 3_600
 _STATS_SECONDS = 2.0
-_MAX_PAGE = 1_000_000
 
 
 class VoxtralApp(Starlette):
@@ -46,8 +46,7 @@ class VoxtralApp(Starlette):
             routes=[
                 WebSocketRoute(REALTIME_PATH, RealtimeEndpoint(service)),
                 Route("/v1/audio/speech", SpeechEndpoint(service), methods=["POST"]),
-                Route("/v1/audio/voices", self._voices),
-                Route("/v1/audio/voices/{name}", self._voice),
+                *Voices(service).routes,
                 Route(TOKENS_PATH, self._token, methods=["POST"]),
                 Route("/v1/models", self._models),
                 Route("/healthz", self._health),
@@ -95,49 +94,11 @@ class VoxtralApp(Starlette):
         model = {"id": self._service.model_name, "object": "model", "created": 0, "owned_by": "voxtral-rt"}
         return json_response({"object": "list", "data": [model]})
 
-    async def _voices(self, request: Request) -> Response:
-        """Mistral's page of `items` and vLLM-Omni's list of `voices`, in one object."""
-        voices, kind = self._voice_names(), request.query_params.get("type", "all")
-        require("type", kind, kind in ("all", "preset", "custom"), "all, preset or custom")
-        matching = () if kind == "custom" else voices
-        limit, offset = _query_number(request, "limit", len(voices), 1), _query_number(request, "offset", 0, 0)
-        return json_response(
-            {
-                "items": [self._describe_voice(name) for name in matching[offset : offset + limit]],
-                "total": len(matching),
-                "page": offset // limit + 1,
-                "page_size": limit,
-                "total_pages": math.ceil(len(matching) / limit),
-                "voices": voices,
-                "uploaded_voices": [],
-                "default_voice": self._service.runtime.default_voice,
-            }
-        )
-
-    async def _voice(self, request: Request) -> Response:
-        if (name := request.path_params["name"]) not in self._voice_names():
-            raise HTTPException(404, "There is no such voice. /v1/audio/voices lists them.")
-        return json_response(self._describe_voice(name))
-
-    def _voice_names(self) -> tuple[str, ...]:
-        if not self._service.runtime.voices:
-            self._service.check_ready()
-        return self._service.runtime.voices
-
-    def _describe_voice(self, name: str) -> dict[str, Any]:
-        mistral_needs = {"type": "preset", "created_at": "1970-01-01T00:00:00Z", "user_id": None}
-        return {"id": name, "name": name, "languages": self._service.runtime.languages} | mistral_needs
-
 
 def create_app(runtime: VoxtralRuntime, **settings: Any) -> VoxtralApp:
     """The server as an ASGI app. `settings` are the fields of `ServerSettings`, such as `api_key`."""
     require("runtime", runtime, isinstance(runtime, VoxtralRuntime), "a VoxtralRuntime with an engine of its own")
     return VoxtralApp(Service(runtime, ServerSettings(**settings)))
-
-
-def _query_number(request: Request, name: str, default: int, low: int) -> int:
-    text = request.query_params.get(name, str(default))
-    return whole_number(name, int(text) if text.isdecimal() and len(text) < 10 else text, low, _MAX_PAGE)
 
 
 async def _on_error(_: Request, error: Exception) -> Response:

@@ -104,8 +104,11 @@ class Conversation:
         if not self._closed.done():
             self._closed.set_result(closing)
 
-    def _on_drain(self) -> None:
-        self._ending = self._ending or Closing(1012, ShuttingDownError("The server is stopping. Connect again."))
+    def _on_drain(self, overdue: bool) -> None:
+        error = ShuttingDownError("The server is stopping. Connect again.")
+        self._ending = self._ending or Closing(1012, error)
+        for turn in reversed(self._unfinished()) if overdue else ():
+            turn.abort(error)
         self._turn_added.set()
 
     async def _send(self, message: str | bytes) -> None:

@@ -26,7 +26,7 @@ from voxtral_rt.server.service import Service, log
 from voxtral_rt.server.settings import ServerSettings
 
 _RESTART_SECONDS = 1.0
-_EXIT_SECONDS = 3.0  # beyond the drain
+_EXIT_SECONDS = 4.0  # beyond the drain
 _spawn = multiprocessing.get_context("spawn")
 
 

@@ -20,6 +20,7 @@ from voxtral_rt.session import Speech
 logger = logging.getLogger("voxtral_rt.server")
 _JITTER_SECONDS = 0.1  # the listener that gaps are counted for starts this long after the first audio
 _CLIENT_BLAME_SECONDS = 1.0
+_FAREWELL_SECONDS = 1.0  # for telling the turns that outlasted a drain
 
 
 def log(event: str, level: int = logging.INFO, **fields: Any) -> None:
@@ -32,7 +33,7 @@ class Service:
         self.runtime, self.settings, self.metrics = runtime, settings, metrics or Metrics()
         self.starting = False  # held by `serve` until every worker listens
         self.draining = False
-        self._connections: dict[object, Callable[[], None]] = {}
+        self._connections: dict[object, Callable[[bool], None]] = {}
         self._no_connections = asyncio.Event()
 
     @property
@@ -52,8 +53,8 @@ class Service:
             raise TextTooLongError(f"A turn can have {limit:,} characters of text here, and this one has more.")
 
     @contextlib.contextmanager
-    def connection(self, on_drain: Callable[[], None] = lambda: None) -> Iterator[None]:
-        """Admit a WebSocket or a speech request, or raise. `on_drain` asks it to finish its turns and close."""
+    def connection(self, on_drain: Callable[[bool], None] = lambda overdue: None) -> Iterator[None]:
+        """Admit a WebSocket or a speech request, or raise. `on_drain(overdue)` asks it to end its turns and close."""
         self.check_ready()
         if self.metrics.total("connections") >= self.settings.max_connections:
             raise OverloadedError(f"The server has its {self.settings.max_connections:,} connections. Retry shortly.")
@@ -70,11 +71,12 @@ class Service:
 
     async def drain(self) -> None:
         self.draining = True
-        for on_drain in list(self._connections.values()):
-            on_drain()
-        if self._connections:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._no_connections.wait(), self.settings.drain_seconds)
+        for overdue, seconds in ((False, self.settings.drain_seconds), (True, _FAREWELL_SECONDS)):
+            for on_drain in list(self._connections.values()):
+                on_drain(overdue)
+            if self._connections:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._no_connections.wait(), seconds)
 
     def note_refusal(self, error: VoxtralError) -> None:
         """For work that never became a turn."""

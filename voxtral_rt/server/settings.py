@@ -30,6 +30,8 @@ class ServerSettings:
             if not re.fullmatch(r"[!-~]+", key):
                 raise InvalidOptionError("api_key must be printable ASCII without spaces, and not empty.")
             object.__setattr__(self, "api_key", key)
+        opt_out = self.allow_unauthenticated
+        require("allow_unauthenticated", opt_out, isinstance(opt_out, bool), "True or False")
         require("allow_origins", self.allow_origins, not isinstance(self.allow_origins, str), "a list of origins")
         object.__setattr__(self, "allow_origins", tuple(origin.lower().rstrip("/") for origin in self.allow_origins))
         for origin in self.allow_origins:

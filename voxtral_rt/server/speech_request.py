@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, cast, get_args
 
 from voxtral_rt.audio.formats import FORMATS
-from voxtral_rt.errors import InvalidTextError, TextTooLongError
+from voxtral_rt.errors import InvalidOptionError, InvalidTextError, TextTooLongError
 from voxtral_rt.options import TurnOptions, require
 from voxtral_rt.server.service import Service
 from voxtral_rt.server.settings import MAX_UNSTREAMED_CHARS
@@ -58,6 +58,8 @@ def read_request(service: Service, body: Mapping[str, Any], dialect: Dialect) ->
     rate = fields.pop("sample_rate", None)
     formats = MISTRAL_FORMATS if dialect == "mistral" else OPENAI_FORMATS
     options = turn_options(service.runtime, fields, formats, "wav" if dialect == "vllm-omni" else "mp3")
+    if options.format == "opus_24000" and delivery != "events":
+        raise InvalidOptionError("format opus_24000 is bare packets, which need events. For a file, use ogg.")
     actual = FORMATS[options.format].sample_rate
     require("sample_rate", rate, rate in (None, actual), f"{actual} (for another rate, set format, as in pcm_16000)")
     return SpeechRequest(text, options, dialect, delivery)

@@ -65,6 +65,8 @@ def turn_options(runtime: Runtime, fields: Mapping[str, Any], formats: Mapping[s
         given["voice"] = _VOICE_ALIASES[voice] if _VOICE_ALIASES[voice] in runtime.voices else None
     if isinstance(language := given.get("language"), str):
         given["language"] = _LANGUAGE_NAMES.get(language.lower(), language)
+    if unknown := given.keys() - TurnOptions.__struct_fields__:
+        raise InvalidOptionError(f"{min(unknown)!r:.80} is not an option of this server.")
     options = TurnOptions(format=format).replace(**given)
     if sum(len(written) + len(said) for written, said in (options.lexicon or {}).items()) > MAX_LEXICON_CHARS:
         raise InvalidOptionError(f"lexicon can have {MAX_LEXICON_CHARS:,} characters in all, and this one has more.")

@@ -1,0 +1,1 @@
+from tests.server.conftest import narrow, paced, server  # noqa: F401

@@ -117,3 +117,10 @@ def test_replacing_a_file_keeps_its_permissions_and_the_link_to_it(tmp_path):
         file.write(b"new")
     assert link.is_symlink()
     assert (target.read_bytes(), target.stat().st_mode & 0o777) == (b"new", 0o600)
+
+
+@pytest.mark.parametrize("count", [0, 1, 100])
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.aac", "a.m4a", "a.ogg", "a.ulaw"])
+def test_next_to_no_audio_still_gives_a_file(tmp_path, name, count):
+    assert save(tmp_path / name, tone(1)[:count]).seconds == count / 24_000
+    assert list(tmp_path.iterdir()) == [tmp_path / name]

@@ -9,7 +9,7 @@ from voxtral_rt.text import Segmenter, TextRules
 
 REPLIES = {
     "en": "Thank you, Mr. Lee! Your **bill** is $1,249.99, due on April 3rd at 5:30 p.m. Would you like "
-    "to pay now? You can also call +1 (555) 123-4567 or write to help@acme.com.\n\n1. Open the app\n2. Tap *Pay* 🎉\n\n",
+    "to pay now? Or call +1 (555) 123-4567 or write to help@acme.com.\n\n1. Open the app\n2. Tap *Pay* 🎉\n\n",
     "fr": "Merci, M. Dupont ! Votre facture de 1 250,50 € est due le 1er mars à 14h30. Appelez le 06 12 34 56 78. ",
     "es": "¡Gracias, Sra. García! Son 1.250 euros, y la cita es el 3 de mayo a las 13:30. Llame al 912 345 678. ",
     "de": "Danke, Herr Dr. Müller! Am 3. Mai um 14:30 Uhr sind 1.234,56 € fällig. Rufen Sie 030/1234567 an. ",

@@ -134,6 +134,7 @@ def test_a_lexicon_entry_may_end_a_sentence():
 def test_spelling():
     assert said(f"It is {spell('ab-1. 2')}, thanks", "en") == "It is A, B, dash, one, dot, two, thanks."
     assert said(f"C'est {spell('é7')}", "fr") == "C'est É, sept."
+    assert said(f"It is {spell('bw4')}", **SMALL_MODEL) == "It is bee, double you, four."
     with pytest.raises(InvalidTextError, match="1 to 200"):
         spell("a" * 201)
 

@@ -37,6 +37,7 @@ def _foreign_letters(languages: tuple[str, ...]) -> regex.Pattern[str]:
 class Alphabet:
     def __init__(self, letters: str | None, languages: Sequence[str], language: Language | None) -> None:
         self._letters = None if letters is None else frozenset(letters + " ")
+        self.is_limited = letters is not None
         self._languages = tuple(languages)
         self._language = language
         self._foreign = _foreign_letters(self._languages)

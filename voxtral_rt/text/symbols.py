@@ -1,5 +1,6 @@
 """Symbols, addresses and spelled text. Without a language there are no names for them, so they stay as written."""
 
+import string
 import unicodedata
 
 import regex
@@ -18,6 +19,9 @@ NUMBER_BEFORE = regex.compile(r"(?r)(?:\d|(?<clock>\d:\d\d|\d ?(?:[ap]\.?m\.?|[A
 NUMBER_AFTER = regex.compile(r" ?(?:(?<clock>\d\d?(?::\d\d| ?(?i:[ap]\.?m|h)))|[\d\p{Sc}])")
 SURROGATE = regex.compile(r"\p{Cs}")
 VARIABLE_AFTER = regex.compile(r" \p{L}\b")
+# A small model with an alphabet of its own cannot read a letter alone.
+NAMES = "ay bee see dee ee eff gee aitch eye jay kay ell em en oh pee cue are ess tee you vee w ex why zee"
+LETTER_NAMES = dict(zip(string.ascii_lowercase, NAMES.split(), strict=True)) | {"w": "double you"}
 WEB_PREFIX = regex.compile(r"(?i)^https?://")
 
 
@@ -28,11 +32,13 @@ def spell(text: str) -> str:
     return f"<spell>{text}</spell>"
 
 
-def say_spelled(text: str, language: Language | None) -> str:
+def say_spelled(text: str, language: Language | None, name_letters: bool) -> str:
     spoken = []
     for char in CHARACTER.findall(text):
         if char[0].isdecimal():
             spoken.append(language.digits(char[0]) if language else char[0])
+        elif name_letters and language and language.code == "en" and char.lower() in LETTER_NAMES:
+            spoken.append(LETTER_NAMES[char.lower()])
         elif char[0].isalpha():
             spoken.append(char.upper() if len(char.upper()) == len(char) else char)
         elif char in SYMBOLS or unicodedata.category(char[0]) == "Sc":

@@ -161,14 +161,14 @@ class WordReader:
             case "numero":
                 return language.number if language else written, end
             case "spelled":
-                return say_spelled(token["spelled"], language), end
+                return say_spelled(token["spelled"], language, self._rules.alphabet.is_limited), end
             case "address":
                 return say_address(written, language), end
             case "dash":
                 dash = say_dash(token, language)
-                return language.symbols["-"] if language and dash == "-" and not self._rules.alphabet.has(
-                    "0"
-                ) else dash, end
+                return language.symbols[
+                    "-"
+                ] if language and dash == "-" and self._rules.alphabet.is_limited else dash, end
             case "symbols":
                 return say_symbols(token, language), end
         return "", end

@@ -31,6 +31,7 @@ def main(start: "Callable[[EngineConfig], Engine] | None" = None) -> None:
     config = msgspec.msgpack.decode(sys.stdin.buffer.read(length), type=EngineConfig)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages, which halves loading time
     # These import torch, which takes seconds: the parent may go away meanwhile.
     from voxtral_rt.engine.process import serve
     from voxtral_rt.engine.startup import describe, start_engine

@@ -20,13 +20,7 @@ class Block:
     """A block hands on `(x, branch)` with the sum still to do, so that the next norm can fuse it."""
 
     def __init__(
-        self,
-        weights: Weights,
-        params: BlockParams,
-        *,
-        scaled: bool = False,
-        quantise: bool = True,
-        quantise_down: bool = True,
+        self, weights: Weights, params: BlockParams, *, scaled: bool = False, quantise_down: bool = True
     ) -> None:
         width, hidden = params.dim, params.hidden_dim
         self._eps, self._dtype = params.norm_eps, weights.dtype
@@ -38,9 +32,9 @@ class Block:
         if scaled:
             out = out * weights.float32("attention_scale", width)[:, None]
             down = down * weights.float32("ffn_scale", width)[:, None]
-        self._out = weights.linear(out, quantise=quantise)
-        self._gate_up = weights.linear(gate_up, quantise=quantise)
-        self._down = weights.linear(down, quantise=quantise and quantise_down)
+        self._out = weights.linear(out)
+        self._gate_up = weights.linear(gate_up)
+        self._down = (weights if quantise_down else weights.unquantised()).linear(down)
 
     def before_attention(self, ops: Ops, x: Tensor, branch: Tensor | None) -> tuple[Tensor, Tensor]:
         return ops.add_norm(x, branch, self.attention_norm, self._eps, self._dtype)

@@ -60,8 +60,8 @@ class _Transformer:
         self._params, self._rate, self._window = params, rate, window
         self._widths = [heads * params.head_dim for heads in (params.n_heads, params.n_kv_heads, params.n_kv_heads)]
         layers = [weights.under(f"layers.{index}") for index in range(blocks)]
-        self._blocks = [Block(layer, params, scaled=True, quantise=False) for layer in layers]
-        self._qkv = [layer.linear(read_qkv(layer, params), quantise=False) for layer in layers]
+        self._blocks = [Block(layer, params, scaled=True) for layer in layers]
+        self._qkv = [layer.linear(read_qkv(layer, params)) for layer in layers]
         self._query_norms = [layer.float32("attention.q_norm.weight", self._widths[0]) for layer in layers]
         self._key_norms = [layer.float32("attention.k_norm.weight", self._widths[1]) for layer in layers]
         self._slopes = torch.tensor(alibi_slopes(params.n_heads), device=weights.device)

@@ -13,6 +13,7 @@ from voxtral_rt.model.ops import Ops
 Linear = Callable[[Tensor], Tensor]  # [N, inputs] to [N, outputs]
 
 _TYPICAL_ROWS = 16  # oneDNN picks a weight layout for this many rows; the layout then serves any number
+_CACHED_ROWS = 128  # quantised at a time, so that their float32 copy never leaves the CPU's cache
 _ONEDNN_CALL_PRODUCTS = 800_000  # with fewer multiplications than this, a call to oneDNN costs more than it saves
 
 
@@ -39,9 +40,11 @@ class Int8Linear:
     """8-bit weights and activations on a CPU, each with one scale a row, so streams never affect each other."""
 
     def __init__(self, matrix: Tensor) -> None:
-        matrix = matrix.to(torch.float32, copy=True)
-        self._scales = matrix.abs().amax(1).clamp_min(1e-12) / 127
-        levels = matrix.div_(self._scales[:, None]).round_().to(torch.int8)
+        self._scales, levels = torch.empty(len(matrix)), torch.empty(matrix.shape, dtype=torch.int8)
+        for start in range(0, len(matrix), _CACHED_ROWS):
+            rows = matrix[start : start + _CACHED_ROWS].float()
+            scales = self._scales[start : start + _CACHED_ROWS] = rows.abs().amax(1).clamp_min(1e-12) / 127
+            levels[start : start + _CACHED_ROWS] = (rows / scales[:, None]).round_()
         self._packed = torch.ops.onednn.qlinear_prepack(levels, [_TYPICAL_ROWS, matrix.shape[1]])
         self._zeros = torch.zeros(len(matrix), dtype=torch.long)
         # Without VNNI, pairs of products are summed in 16 bits, which 8-bit activations would overflow.

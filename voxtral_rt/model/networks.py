@@ -21,7 +21,7 @@ class Networks:
         self.params, self.device, self.precision = params, weights.device, weights.precision
         # The flow head's tables need float32 copies of large matrices: made first, they do not raise peak memory.
         self.flow = FlowHead(weights.under("acoustic_transformer"), audio, flow_steps or audio.flow.n_decoding_steps)
-        self.codec = CodecDecoder(weights.under("audio_tokenizer"), params.multimodal.codec)
+        self.codec = CodecDecoder(weights.under("audio_tokenizer").unquantised(), params.multimodal.codec)
         self.backbone = Backbone(weights, params)
         self.voice_rows = torch.cat([rows.to(weights.device).float() for rows in voices.values()])
         self.voice_lengths = {name: len(rows) for name, rows in voices.items()}  # in the order of `voice_rows`

@@ -37,6 +37,13 @@ class Weights:
     def under(self, name: str) -> "Weights":
         return replace(self, prefix=f"{self.prefix}{name}.")
 
+    def unquantised(self) -> "Weights":
+        """For a part that is never in 8 bits. Beside int8 it takes bfloat16 only where the CPU multiplies that fast."""
+        if self.precision in ("float32", "bfloat16"):
+            return self
+        fast = self.precision == "fp8" or torch.cpu._is_avx512_bf16_supported()
+        return replace(self, precision="bfloat16" if fast else "float32")
+
     def stored(self, name: str, *shape: int) -> Tensor:
         """The tensor in the dtype it was saved in."""
         return self.source(self.prefix + name, shape).to(self.device)
@@ -44,10 +51,10 @@ class Weights:
     def float32(self, name: str, *shape: int) -> Tensor:
         return self.stored(name, *shape).float()
 
-    def linear(self, matrix: Tensor, *, quantise: bool = True) -> Linear:
-        if quantise and self.precision == "int8":
+    def linear(self, matrix: Tensor) -> Linear:
+        if self.precision == "int8":
             return Int8Linear(matrix)
-        if quantise and self.precision == "fp8" and not any(size % 16 for size in matrix.shape):  # cuBLAS's alignment
+        if self.precision == "fp8" and not any(size % 16 for size in matrix.shape):  # cuBLAS's alignment
             return Fp8Linear(matrix, self.ops)
         return exact_linear(matrix, self.dtype)
 

@@ -148,3 +148,15 @@ def error_from_code(code: str, message: str) -> VoxtralError:
             return kind(message)
         kinds += kind.__subclasses__()
     return VoxtralError(message)
+
+
+class CallEndedError(UsageError):
+    """The telephone call is over."""
+
+    code = "call_ended"
+
+
+class SimulatedCallError(VoxtralError):
+    """A simulated call failed: the bot did what Twilio would reject, or did not do what the caller waited for."""
+
+    code = "simulated_call_failed"

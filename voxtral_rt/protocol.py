@@ -39,6 +39,8 @@ class SessionUpdate(_Request, frozen=True, tag="session.update"):
 class TurnStart(_Request, frozen=True, tag="turn.start"):
     turn_id: TurnId
     session: dict[str, Any] = {}
+    text: str = ""
+    end: bool = False
 
 
 class TextAppend(_Request, frozen=True, tag="input_text.append"):

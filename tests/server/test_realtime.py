@@ -172,7 +172,22 @@ async def test_a_paced_turn_stays_within_the_lead(server):
 
 async def test_a_client_may_read_many_turns_faster_than_they_play(server):
     async with opened(server, format="mulaw_8000") as socket:
-        assert {(await socket.say("Hello."))[-1]["type"] for _ in range(80)} == {"speech.audio.done"}
+        for number in range(80):
+            await socket.send("turn.start", turn_id=str(number), text="Hello.", end=True)
+            started, *_, done = await socket.turn()
+            assert (started["type"], started["sample_rate"], done["status"]) == ("turn.started", 8000, "completed")
+
+
+async def test_text_for_a_forgotten_turn_starts_no_new_one(server):
+    async with opened(server) as socket:
+        for number in range(20):
+            await socket.send("input_text.append", turn_id=str(number), text="Hel")
+        await socket.send("turn.cancel")
+        assert len(await socket.settle()) == 20
+        await socket.say(TEXT)
+        await socket.send("input_text.flush", turn_id="0", text="lo.")
+        await socket.send("input_text.end")
+        assert await socket.rest() == ([], 1000)
 
 
 async def test_the_queue_of_turns_is_bounded(server):

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from voxtral_rt import protocol
 from voxtral_rt.errors import (
@@ -113,9 +113,13 @@ class _RemoteRendering:
         self._may_retry = False
         self._reported_seconds = 0.0
         self._connect(fresh=False)
-        self._send(protocol.TurnStart(turn_id, asdict(options) | _WIRE_SETTINGS))
+        # Held to the end of this pass of the loop, so that a whole turn is one message and one command to the engine.
+        self._start: protocol.TurnStart | None = protocol.TurnStart(turn_id, asdict(options) | _WIRE_SETTINGS)
+        asyncio.get_running_loop().call_soon(self._send_start)
 
     def write(self, text: str) -> None:
+        if self._start and not self._start.text:
+            self._start, text = replace(self._start, text=text[:_MESSAGE_CHARS]), text[_MESSAGE_CHARS:]
         for start in range(0, len(text), _MESSAGE_CHARS):
             self._send(protocol.TextAppend(text[start : start + _MESSAGE_CHARS], self._id))
 
@@ -123,7 +127,10 @@ class _RemoteRendering:
         self._send(protocol.TextCommit(self._id))
 
     def end(self) -> None:
-        self._send(protocol.TextFlush(turn_id=self._id))
+        if self._start:
+            self._start = replace(self._start, end=True)
+        else:
+            self._send(protocol.TextFlush(turn_id=self._id))
 
     def advance(self, seconds: float) -> None:
         if seconds >= self._reported_seconds + _REPORT_SECONDS:
@@ -131,7 +138,8 @@ class _RemoteRendering:
             self._send(protocol.TurnPlayed(self._id, protocol.to_ms(seconds)))
 
     def cancel(self) -> None:
-        self._send(protocol.TurnCancel(self._id))
+        if not self._start:
+            self._send(protocol.TurnCancel(self._id))
         self._release()
 
     def _connect(self, *, fresh: bool) -> None:
@@ -146,7 +154,13 @@ class _RemoteRendering:
         for message in self._unanswered or ():
             channel.send(message)
 
+    def _send_start(self) -> None:
+        start, self._start = self._start, None
+        if start:
+            self._send(start)
+
     def _send(self, message: object) -> None:
+        self._send_start()
         if not self._channel:
             return
         try:

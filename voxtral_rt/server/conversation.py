@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import secrets
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Mapping
 from typing import Any, NamedTuple
 
@@ -29,7 +28,8 @@ from voxtral_rt.server.service import Service, TurnMeter, log
 from voxtral_rt.server.settings import MAX_MESSAGE_BYTES
 from voxtral_rt.session import VoxtralSession
 
-_REMEMBERED_TURNS = 64
+_REMEMBERED_TURNS = 8  # kept for late cancels, besides those that may still be playing
+_REMEMBERED_IDS = 256
 _MESSAGES_PER_PASS = 16  # a burst from one client must not hold up the others' audio
 _CHECKS_PER_DEADLINE = 6
 _decode = msgspec.json.Decoder(protocol.ClientMessage).decode
@@ -58,7 +58,7 @@ class Conversation:
         self._loop = asyncio.get_running_loop()
         self._request_id = secrets.token_hex(8)
         self._turns: dict[str, RealtimeTurn] = {}  # in order: the unfinished, and the last finished ones
-        self._refused: deque[str] = deque(maxlen=_REMEMBERED_TURNS)  # ids of turns that failed as they began
+        self._past: dict[str, bool] = {}  # ids of other recent turns, and whether each was refused as it began
         self._latest_id: str | None = None  # where text without an id goes
         self._latest_is_named = False
         self._numbers = itertools.count(1)
@@ -188,7 +188,9 @@ class Conversation:
             case protocol.TurnPlayed() if turn := self._turns.get(message.turn_id):
                 turn.report_played(message.played_ms / 1000)
             case protocol.TurnStart():
-                return self._start(message.turn_id, message.session, announce=True)
+                kind = protocol.TextFlush if message.end else protocol.TextAppend
+                refusal = self._start(message.turn_id, message.session, announce=True)
+                return refusal or self._on_text(kind(message.text, message.turn_id))
             case protocol.TurnCancel():
                 return self._on_cancel(message.turn_id, message.played_ms)
             case protocol.SessionUpdate():
@@ -226,7 +228,12 @@ class Conversation:
         return [protocol.SessionUpdated(self._describe())]
 
     def _knows(self, turn_id: str) -> bool:
-        return turn_id in self._turns or turn_id in self._refused
+        return turn_id in self._turns or turn_id in self._past
+
+    def _keep_id(self, turn_id: str, *, refused: bool) -> None:
+        self._past[turn_id] = refused
+        if len(self._past) > _REMEMBERED_IDS:
+            del self._past[next(iter(self._past))]
 
     def _start(self, turn_id: str | None, changes: Mapping[str, Any], *, announce: bool = False) -> list[Any]:
         if turn_id and self._knows(turn_id):
@@ -252,7 +259,7 @@ class Conversation:
         return []
 
     def _refuse(self, turn_id: str, error: VoxtralError) -> list[Any]:
-        self._refused.append(turn_id)
+        self._keep_id(turn_id, refused=True)
         TurnMeter(self._service, self._request_id, self._transport, live=False).end(error, 0)
         return [Error(ErrorDetail.of(error), turn_id, final=True)]
 
@@ -265,8 +272,9 @@ class Conversation:
         playing = [turn for turn in finished if not turn.speech.done]
         if len(playing) >= room:
             playing[0].speech.interrupt()
-        for turn in finished[:-_REMEMBERED_TURNS]:
-            self._turns.pop(turn.id).speech.interrupt()
+        for turn in [turn for turn in finished if turn.speech.done][:-_REMEMBERED_TURNS]:
+            del self._turns[turn.id]
+            self._keep_id(turn.id, refused=False)
 
     def _on_text(self, message: protocol.TextMessage) -> list[Any]:
         turn_id, answers = message.turn_id or self._open_turn_id(), []
@@ -308,7 +316,7 @@ class Conversation:
             if not turn.settings.options.interruptible:
                 return [Error(ErrorDetail.of(NotInterruptibleError("This turn is not interruptible.")), turn_id)]
             turns = [turn]
-        elif turn_id in self._refused:
+        elif self._past.get(turn_id):
             return [protocol.TurnCancelled(turn_id)]
         else:
             return [_out_of_order(turn_id, "There is no such turn, or it ended too long ago.")]

@@ -20,7 +20,10 @@ from voxtral_rt.model.checkpoint import Checkpoint
 from voxtral_rt.model.prompt import PromptEncoder
 
 FRAMES = 12
-TEXT = "Thank you for calling. Your order left our warehouse this morning, and it should reach you by the end of the week, so please keep an eye on your messages."
+TEXT = (
+    "Thank you for calling. Your order left our warehouse this morning, and it should reach you by the end of the "
+    "week, so please keep an eye on your messages."
+)
 
 
 def oracle(folder: Path, wheel: Path, dtype: str, text: str) -> dict:

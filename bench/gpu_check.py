@@ -59,7 +59,7 @@ def targets(out: Path) -> list[tuple[str, float, float | None]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--out", type=Path, default=Path("bench-results/gpu"))
+    parser.add_argument("--out", type=Path, default=Path("bench/results/gpu"))
     parser.add_argument("--only", nargs="+", choices=parts(False))
     parser.add_argument("--rehearse", action="store_true")
     arguments = parser.parse_args()

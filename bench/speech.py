@@ -1,4 +1,4 @@
-"""Whisper as the judge of intelligibility, and sentences to judge. They are model-written, and short enough for mini."""
+"""Whisper as the judge of intelligibility, and sentences to judge. They are model-written and fit mini."""
 
 import re
 from functools import cache

@@ -149,7 +149,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=4, help="of the call centre")
     parser.add_argument("--seconds", type=float, default=60, help="of each trial")
     parser.add_argument("--no-stages", action="store_true")
-    parser.add_argument("--out", type=Path, default=Path("bench-results/workloads.json"))
+    parser.add_argument("--out", type=Path, default=Path("bench/results/workloads.json"))
     arguments = parser.parse_args()
     config = subject.configure(arguments)
     on_gpu, prompts = config.acceleration != "none", Prompts(config.folder)

@@ -90,6 +90,7 @@ class EngineInfo(msgspec.Struct, frozen=True, tag=True):
     flow_steps: int
     max_streams: int  # live streams admitted at once
     max_file_streams: int  # file jobs that run at once
+    self_checked: bool = False  # the accelerated step matched the plain one on these weights
 
 
 class StartFailed(msgspec.Struct, frozen=True, tag=True):

@@ -1,4 +1,4 @@
-"""Drives the engine in-process on a virtual clock. Like the engine, it needs only torch, numpy, safetensors, msgspec."""
+"""Drives the engine in-process on a virtual clock. It imports no more than the engine does."""
 
 import json
 from collections import defaultdict

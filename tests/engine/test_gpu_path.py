@@ -12,13 +12,12 @@ import torch
 
 from bench.random_model import RELEASED_PARAMS, random_networks
 from tests.engine.fake_lanes import ReplayLane
-from tests.engine.harness import DATA, LIMITS, PLENTY, Driver, check_golden_batch, golden_noise, load
+from tests.engine.harness import DATA, LIMITS, Driver, check_golden_batch, golden_noise, load
 from voxtral_rt.engine.core import Engine
 from voxtral_rt.engine.lanes import Lane
 from voxtral_rt.engine.runner import Runner
 from voxtral_rt.engine.selfcheck import self_check
 from voxtral_rt.errors import DeviceError
-from voxtral_rt.messages import Open
 from voxtral_rt.model.networks import Networks
 from voxtral_rt.model.ops import Ops
 from voxtral_rt.model.params import read_params
@@ -133,7 +132,7 @@ def test_a_failed_capture_names_the_part_and_the_way_round_it():
         def capture(self, work):
             raise RuntimeError("operation not permitted when stream is capturing")
 
-    with pytest.raises(DeviceError, match="prefill could not be captured.*--acceleration kernels"):
+    with pytest.raises(DeviceError, match=r"prefill could not be captured.*--acceleration kernels"):
         Driver(capture=True, lane=lambda device: FailingLane())
 
 
@@ -141,7 +140,8 @@ def test_the_gpu_side_imports_only_what_a_bare_image_has():
     script = """
 import sys, msgspec, numpy, safetensors.torch, torch, triton.language, torch.utils._python_dispatch
 before = {name.partition(".")[0] for name in sys.modules} | set(sys.stdlib_module_names)
-import bench.gpu_check, bench.stages, bench.workloads, tests.engine.on_device, voxtral_rt.engine.process, voxtral_rt.engine.startup
+import bench.gpu_check, bench.stages, bench.workloads, tests.engine.on_device
+import voxtral_rt.engine.process, voxtral_rt.engine.startup
 print(*sorted({name.partition(".")[0] for name in sys.modules} - before))
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)

@@ -77,8 +77,8 @@ def fit_memory(networks: Networks, limits: Limits, *, may_shrink: bool) -> Limit
         pooled = (room - (live + files) * history_bytes) // cell_bytes
         if pooled < live * _POOLED_CELLS:
             raise DeviceError(
-                f"Too little memory for {live} streams (max_streams): each needs {_POOLED_CELLS * cell_bytes / 1e6:.0f} "
-                f"MB or more, and beside the model {device} has {max(0, room) / GB:.1f} GB for them."
+                f"Too little memory for {live} streams (max_streams): they need "
+                f"{live * _POOLED_CELLS * cell_bytes / GB:.2f} GB, and {device} has {max(0, room) / GB:.2f} GB left."
             )
         share, spare = 0, context + pooled
     return replace(

@@ -41,6 +41,7 @@ class Engine:
         self._pages = Pages(limits, self.prefixes)
         self.scheduler = Scheduler(networks.params, limits, self._pages, noise)
         self.runner = Runner(networks, ops, limits, self._pages.cells, lane)
+        self.self_checked = False
         self.idle = True  # `step` has nothing to do until another command comes
         self._streams: defaultdict[int, dict[int, Stream]] = defaultdict(dict)  # by client, then by id
         self._reports: defaultdict[int, Report] = defaultdict(Report)

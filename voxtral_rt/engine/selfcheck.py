@@ -49,6 +49,7 @@ def self_check(engine: Engine, graphed: bool) -> None:
                 f"Self-check failed: the accelerated {stage} differs from plain PyTorch by {error:.1%}. "
                 f"Set acceleration (--acceleration) to {options}."
             )
+    engine.self_checked = True
 
 
 def _compare_step(fast: Runner, plain: Runner, plan: Plan, errors: dict[str, float]) -> None:

@@ -63,7 +63,7 @@ def warm_engine(networks: Networks, ops: Ops, acceleration: Acceleration, max_st
     streams = max_streams or capacity.timed_streams(networks, ops, limits)
     if streams < 1:
         logger.warning(
-            "This device makes speech at %.2f times real time, so live playback will have gaps. Files are not affected.",
+            "This device makes speech at %.2f times real time, so live playback will have gaps. Files are unaffected.",
             streams,
         )
     limits = replace(limits, live_streams=max(1, int(streams)))
@@ -98,4 +98,5 @@ def describe(engine: Engine) -> EngineInfo:
         flow_steps=networks.flow.steps,
         max_streams=limits.live_streams,
         max_file_streams=limits.file_streams,
+        self_checked=engine.self_checked,
     )

@@ -85,6 +85,7 @@ class _Transformer:
             grouped = params.n_heads != params.n_kv_heads
             attended = F.scaled_dot_product_attention(queries, keys, values, bias, enable_gqa=grouped)
             x, branch = block.after_attention(ops, x, attended.transpose(1, 2).reshape(len(x), -1).to(normed.dtype))
+        assert branch is not None
         return (x + branch).view(batch, length, -1), torch.stack(kept, 1)
 
     def _bias(self, frame: Tensor, length: int) -> Tensor:

@@ -1,8 +1,7 @@
-# mypy: allow-untyped-defs, allow-untyped-decorators
+# mypy: allow-untyped-decorators
 """Triton kernels. `fused.py` launches them, and `ops.py` says in PyTorch what each computes.
 
 Arithmetic is float32 throughout. Sizes are compile-time constants, and a `BLOCK` is one rounded up to a power of two.
-Parameters have no annotations but `constexpr`, because Triton reads annotations as its own types.
 """
 
 import triton
@@ -10,7 +9,10 @@ import triton.language as tl
 
 
 @triton.jit
-def add_norm(x, branch, weight, total, normed, eps, WIDTH: tl.constexpr, BLOCK: tl.constexpr, ADD: tl.constexpr):
+def add_norm(
+    x: tl.tensor, branch: tl.tensor, weight: tl.tensor, total: tl.tensor, normed: tl.tensor, eps: tl.tensor,
+    WIDTH: tl.constexpr, BLOCK: tl.constexpr, ADD: tl.constexpr,
+) -> None:  # fmt: skip
     columns = tl.arange(0, BLOCK)
     inside, places = columns < WIDTH, tl.program_id(0) * WIDTH + columns
     row = tl.load(x + places, inside, 0.0).to(tl.float32)
@@ -22,7 +24,10 @@ def add_norm(x, branch, weight, total, normed, eps, WIDTH: tl.constexpr, BLOCK: 
 
 
 @triton.jit
-def swiglu(gate_up, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+def swiglu(
+    gate_up: tl.tensor, out: tl.tensor,
+    WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     row, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = columns < WIDTH
     gate = tl.load(gate_up + row * 2 * WIDTH + columns, inside, 0.0).to(tl.float32)
@@ -32,9 +37,9 @@ def swiglu(gate_up, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
 
 @triton.jit
 def rope_store(
-    qkv, turns, cells, cache, queries,
+    qkv: tl.tensor, turns: tl.tensor, cells: tl.tensor, cache: tl.tensor, queries: tl.tensor,
     GROUPS: tl.constexpr, SHARE: tl.constexpr, SIZE: tl.constexpr, SHARE_BLOCK: tl.constexpr, SIZE_BLOCK: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """One program for each row and key head, with the SHARE query heads that use it."""
     row, group = tl.program_id(0), tl.program_id(1)
     columns, heads = tl.arange(0, SIZE_BLOCK), tl.arange(0, SHARE_BLOCK)[:, None]
@@ -58,10 +63,11 @@ def rope_store(
 
 @triton.jit
 def paged_attention(
-    queries, cache, locations, slots, positions, out, log_totals, scale,
+    queries: tl.tensor, cache: tl.tensor, locations: tl.tensor, slots: tl.tensor, positions: tl.tensor, out: tl.tensor,
+    log_totals: tl.tensor, scale: tl.tensor,
     CONTEXT: tl.constexpr, LENGTH: tl.constexpr, GROUPS: tl.constexpr, SHARE: tl.constexpr, SIZE: tl.constexpr,
     SPLITS: tl.constexpr, ROW_BLOCK: tl.constexpr, KEY_BLOCK: tl.constexpr, SIZE_BLOCK: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """One program for each tile, key head and split of the keys. `out` is [N, H, SPLITS, d], `log_totals` one less."""
     tile, group, split = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     rows, columns = tl.arange(0, ROW_BLOCK), tl.arange(0, SIZE_BLOCK)[None, :]
@@ -96,7 +102,10 @@ def paged_attention(
 
 
 @triton.jit
-def merge_splits(parts, log_totals, out, SIZE: tl.constexpr, SPLITS: tl.constexpr, SIZE_BLOCK: tl.constexpr):
+def merge_splits(
+    parts: tl.tensor, log_totals: tl.tensor, out: tl.tensor,
+    SIZE: tl.constexpr, SPLITS: tl.constexpr, SIZE_BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     head, columns = tl.program_id(0), tl.arange(0, SIZE_BLOCK)
     splits = head * SPLITS + tl.arange(0, SPLITS)
     logs = tl.load(log_totals + splits)
@@ -107,9 +116,9 @@ def merge_splits(parts, log_totals, out, SIZE: tl.constexpr, SPLITS: tl.constexp
 
 @triton.jit
 def flow_tokens(
-    state, time, condition, x, qkv, eps,
+    state: tl.tensor, time: tl.tensor, condition: tl.tensor, x: tl.tensor, qkv: tl.tensor, eps: tl.tensor,
     WIDTH: tl.constexpr, QKV_WIDTH: tl.constexpr, BLOCK: tl.constexpr, QKV_BLOCK: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """One program for each stream and each of the six (token, branch) pairs."""
     stream, kind = tl.program_id(0), tl.program_id(1)
     row, source = kind * tl.num_programs(0) + stream, time
@@ -127,10 +136,11 @@ def flow_tokens(
 
 @triton.jit
 def three_token_attention(
-    queries, keys_values, out, query_stride, key_stride, scale,
-    TOKENS: tl.constexpr, GROUPS: tl.constexpr, SHARE: tl.constexpr, SIZE: tl.constexpr,
-    SHARE_BLOCK: tl.constexpr, SIZE_BLOCK: tl.constexpr,
-):  # fmt: skip
+    queries: tl.tensor, keys_values: tl.tensor, out: tl.tensor, query_stride: tl.tensor, key_stride: tl.tensor,
+    scale: tl.tensor,
+    TOKENS: tl.constexpr, GROUPS: tl.constexpr, SHARE: tl.constexpr, SIZE: tl.constexpr, SHARE_BLOCK: tl.constexpr,
+    SIZE_BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     """One program for each triple and key head. The first TOKENS tokens have queries."""
     triple, group, triples = tl.program_id(0), tl.program_id(1), tl.num_programs(0)
     heads, columns = tl.arange(0, SHARE_BLOCK)[:, None], tl.arange(0, SIZE_BLOCK)[None, :]
@@ -155,7 +165,10 @@ def three_token_attention(
 
 
 @triton.jit
-def euler(x, velocities, cfg, out, dt, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+def euler(
+    x: tl.tensor, velocities: tl.tensor, cfg: tl.tensor, out: tl.tensor, dt: tl.tensor,
+    WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     stream, columns = tl.program_id(0), tl.arange(0, BLOCK)
     inside, places, strength = columns < WIDTH, stream * WIDTH + columns, tl.load(cfg + stream)
     conditional = tl.load(velocities + places, inside, 0.0)
@@ -165,7 +178,10 @@ def euler(x, velocities, cfg, out, dt, WIDTH: tl.constexpr, BLOCK: tl.constexpr)
 
 
 @triton.jit
-def fp8_rows(x, levels, scales, LARGEST: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+def fp8_rows(
+    x: tl.tensor, levels: tl.tensor, scales: tl.tensor,
+    LARGEST: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
     columns = tl.arange(0, BLOCK)
     inside, places = columns < WIDTH, tl.program_id(0) * WIDTH + columns
     row = tl.load(x + places, inside, 0.0).to(tl.float32)

@@ -55,8 +55,8 @@ class CodecParams(BlockParams, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         strides = [stride for _, _, stride in self.stages]
-        if strides[0] != 1 or self.patch_proj_kernel_size > math.prod(strides):
-            raise ValueError("the codec must start with stride 1, and its last kernel must fit in one frame")
+        if min(map(min, self.stages)) < 1 or strides[0] != 1 or self.patch_proj_kernel_size > math.prod(strides):
+            raise ValueError("the codec needs positive sizes, a first stride of 1 and a last kernel within one frame")
         if (self.sampling_rate, math.prod(strides) * self.pretransform_patch_size) != (SAMPLE_RATE, FRAME_SAMPLES):
             raise ValueError(f"the codec must make frames of {FRAME_SAMPLES} samples at {SAMPLE_RATE} Hz")
 

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from voxtral_rt.runtime import VoxtralRuntime
 
 _DEFAULTS = ServerSettings()
+ice_server_option = option(
+    "--ice-server", "ice_servers", multiple=True, help="For WebRTC: stun:HOST:PORT, or turn:USER:PASSWORD@HOST:PORT."
+)
 
 
 @click.command()
@@ -21,7 +24,9 @@ _DEFAULTS = ServerSettings()
 @option("--api-key", help="The key that clients must send. VOXTRAL_RT_API_KEY keeps it out of process lists.")
 @option("--allow-unauthenticated", is_flag=True, help="Without a key, serve other machines and proxies too.")
 @option("--allow-origin", "allow_origins", multiple=True, help="A browser origin to serve besides the server's own.")
-@option("--max-connections", default=_DEFAULTS.max_connections, help="WebSockets and speech requests at once.")
+@option("--max-connections", default=_DEFAULTS.max_connections, help="WebSockets, peers and speech requests at once.")
+@option("--max-peers", default=_DEFAULTS.max_peers, help="WebRTC peers on each worker. 0 turns WebRTC off.")
+@ice_server_option
 @option("--max-text-chars", default=_DEFAULTS.max_text_chars, help="Text in one turn.")
 @option("--idle-seconds", type=float, default=_DEFAULTS.idle_seconds, help="Wait for a silent WebSocket client.")
 @option("--send-seconds", type=float, default=_DEFAULTS.send_seconds, help="Wait for a client that does not read.")

@@ -26,6 +26,7 @@ from voxtral_rt.server.service import Service
 from voxtral_rt.server.settings import ServerSettings
 from voxtral_rt.server.speech_reply import EXPOSED_HEADERS, SpeechEndpoint
 from voxtral_rt.server.voices import Voices
+from voxtral_rt.server.webrtc import WebRTCEndpoint
 from voxtral_rt.server.websocket import RealtimeEndpoint
 
 _TOKEN_SECONDS, _MAX_TOKEN_SECONDS = 60, 3_600
@@ -37,15 +38,17 @@ class VoxtralApp(Starlette):
 
     def __init__(self, service: Service) -> None:
         self._service, self._credentials = service, Credentials(service.settings.api_key)
+        self._webrtc = WebRTCEndpoint(service)
         middleware = [Middleware(AccessGate, service, self._credentials)]
         if origins := service.settings.allow_origins:  # outermost, because a preflight carries no credential
-            exposed = (*EXPOSED_HEADERS, "Retry-After")
+            exposed = (*EXPOSED_HEADERS, "Retry-After", "Location", "Link")
             methods = ("GET", "POST", "DELETE")
             middleware.insert(0, Middleware(CORSMiddleware, origins, methods, ("*",), expose_headers=exposed))
         super().__init__(
             routes=[
                 WebSocketRoute(REALTIME_PATH, RealtimeEndpoint(service)),
                 Route("/v1/audio/speech", SpeechEndpoint(service), methods=["POST"]),
+                *self._webrtc.routes,
                 *Voices(service).routes,
                 Route(TOKENS_PATH, self._token, methods=["POST"]),
                 Route("/v1/models", self._models),
@@ -65,7 +68,7 @@ class VoxtralApp(Starlette):
     @contextlib.asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
         runtime = self._service.runtime
-        async with contextlib.nullcontext() if runtime.ready else runtime:
+        async with contextlib.nullcontext() if runtime.ready else runtime, contextlib.aclosing(self._webrtc):
             yield
 
     async def _health(self, _: Request) -> Response:

@@ -20,12 +20,13 @@ from voxtral_rt.errors import (
     TooManyTurnsError,
     VoxtralError,
 )
-from voxtral_rt.options import LEAD_SECONDS, MAX_QUEUED_TURNS
+from voxtral_rt.options import LEAD_SECONDS, MAX_FILE_CHARS, MAX_QUEUED_TURNS
 from voxtral_rt.protocol import Error, ErrorDetail, to_text
 from voxtral_rt.server.realtime_settings import RealtimeSettings
 from voxtral_rt.server.realtime_turn import RealtimeTurn, Send
 from voxtral_rt.server.service import Service, TurnMeter, log
 from voxtral_rt.server.settings import MAX_MESSAGE_BYTES
+from voxtral_rt.server.webrtc_track import SpeechTrack
 from voxtral_rt.session import VoxtralSession
 
 _REMEMBERED_TURNS = 8  # kept for late cancels, besides those that may still be playing
@@ -51,9 +52,17 @@ class _Addressed(msgspec.Struct):
 
 
 class Conversation:
-    """`send` may block, and raises `OSError` once the client has gone."""
+    """`send` may block, and raises `OSError` once the client has gone. With a `track`, audio goes there instead."""
 
-    def __init__(self, service: Service, send: Send, transport: str) -> None:
+    def __init__(
+        self,
+        service: Service,
+        send: Send,
+        transport: str,
+        track: SpeechTrack | None = None,
+        max_text_chars: int = MAX_FILE_CHARS,
+    ) -> None:
+        self._track, self._max_text_chars = track, min(max_text_chars, service.settings.max_text_chars)
         self._service, self._transmit, self._transport = service, send, transport
         self._loop = asyncio.get_running_loop()
         self._request_id = secrets.token_hex(8)
@@ -76,7 +85,9 @@ class Conversation:
         """Serve until `messages` ends or the connection should close. Everything is freed on return."""
         try:
             with self._service.connection(self._on_drain):
-                self._settings = RealtimeSettings(self._service.runtime, {})
+                self._settings = RealtimeSettings(
+                    self._service.runtime, {}, self._track.format if self._track else None
+                )
                 async with VoxtralSession(self._service.runtime) as self._session:
                     return await self._serve(messages)
         except VoxtralError as error:
@@ -160,7 +171,7 @@ class Conversation:
         runtime, settings = self._service.runtime, self._service.settings
         limits = {
             "max_message_bytes": MAX_MESSAGE_BYTES,
-            "max_text_chars": settings.max_text_chars,
+            "max_text_chars": self._max_text_chars,
             "max_queued_turns": MAX_QUEUED_TURNS,
             "idle_seconds": settings.idle_seconds,
             "send_seconds": settings.send_seconds,
@@ -254,7 +265,7 @@ class Conversation:
         except VoxtralError as error:
             return self._refuse(turn_id, error)
         meter = TurnMeter(self._service, self._request_id, self._transport, live=settings.options.live)
-        self._turns[turn_id] = RealtimeTurn(turn_id, speech, settings, meter, announce=announce)
+        self._turns[turn_id] = RealtimeTurn(turn_id, speech, settings, meter, self._track, announce=announce)
         self._turn_added.set()
         return []
 
@@ -293,7 +304,7 @@ class Conversation:
             if isinstance(message, protocol.TextCommit):
                 turn.speech.flush()
             elif message.text:
-                self._service.check_length(turn.chars + len(message.text))
+                self._service.check_length(turn.chars + len(message.text), self._max_text_chars)
                 turn.write(message.text)
         except VoxtralError as error:
             return [turn.fail(error)]

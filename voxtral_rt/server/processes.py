@@ -8,12 +8,13 @@ import multiprocessing
 import resource
 import signal
 import socket
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 import uvloop
+from starlette.types import ASGIApp
 
 from voxtral_rt.errors import EngineError, InvalidOptionError
 from voxtral_rt.runtime import VoxtralRuntime
@@ -27,6 +28,7 @@ from voxtral_rt.server.settings import ServerSettings
 
 _RESTART_SECONDS = 1.0
 _EXIT_SECONDS = 4.0  # beyond the drain
+_COLLECTIONS_PER_FULL = 100
 _spawn = multiprocessing.get_context("spawn")
 
 
@@ -40,9 +42,20 @@ class _WorkerPlan:
 
 
 def run_server(
-    runtime: VoxtralRuntime, settings: ServerSettings, host: str, port: int, workers: int = 1, log_level: str = "info"
+    runtime: VoxtralRuntime,
+    settings: ServerSettings,
+    host: str,
+    port: int,
+    workers: int = 1,
+    log_level: str = "info",
+    *,
+    make_app: Callable[[Service], ASGIApp] = VoxtralApp,
+    on_ready: Callable[[str], None] = lambda url: None,
 ) -> None:
-    """Serve until SIGTERM or SIGINT, and then drain. A second SIGINT cuts the drain short."""
+    """Serve until SIGTERM or SIGINT, and then drain. A second SIGINT cuts the drain short.
+
+    `make_app` gives the first worker's app.
+    """
     if not (is_loopback(host) or settings.api_key or settings.allow_unauthenticated):
         raise InvalidOptionError(
             f"Other machines could reach {host!r}, so the server needs a key: set VOXTRAL_RT_API_KEY or --api-key. "
@@ -56,10 +69,18 @@ def run_server(
     configure_logs(log_level)
     with contextlib.suppress(ValueError, OSError):  # the usual 1,024 files are fewer than our connections
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    uvloop.run(_lead(Service(runtime, settings, Metrics(new_table(workers))), listening, workers, log_level))
+    service = Service(runtime, settings, Metrics(new_table(workers)))
+    uvloop.run(_lead(service, make_app(service), listening, workers, log_level, on_ready))
 
 
-async def _lead(service: Service, listening: socket.socket, workers: int, log_level: str) -> None:
+async def _lead(
+    service: Service,
+    app: ASGIApp,
+    listening: socket.socket,
+    workers: int,
+    log_level: str,
+    on_ready: Callable[[str], None],
+) -> None:
     stop, hurry, loop = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, stop.set)
     loop.add_signal_handler(signal.SIGINT, lambda: (hurry if stop.is_set() else stop).set())
@@ -72,9 +93,10 @@ async def _lead(service: Service, listening: socket.socket, workers: int, log_le
         others.extend(_Worker(plan, number) for number in range(1, workers))
         await asyncio.gather(*(worker.start() for worker in others))
         service.starting = False
-        gc.freeze()  # a full collection over the tokenizer would be heard as a gap
+        _calm_collector()
         info = runtime.info
         log("ready", url=url, model=runtime.model, device=info.device, max_streams=info.max_streams, workers=workers)
+        on_ready(url)
         await asyncio.gather(stop.wait(), *(worker.keep_alive() for worker in others))
 
     async def drain() -> None:
@@ -83,7 +105,7 @@ async def _lead(service: Service, listening: socket.socket, workers: int, log_le
     service.starting = True
     log("starting", url=url, model=runtime.model)
     try:
-        async with listen(VoxtralApp(service), listening, service.settings):
+        async with listen(app, listening, service.settings):
             await _until(stop, serve())
             log("draining")
             await _until(hurry, drain())
@@ -158,7 +180,7 @@ async def _follow(plan: _WorkerPlan, number: int, ready: Any) -> None:
                     host, port = listening.getsockname()[:2]
                 listening = bind(host, port, plan.settings, shared=True)
             async with listen(app, listening, plan.settings):
-                gc.freeze()
+                _calm_collector()
                 ready.send_bytes(b"")
                 await stop.wait()
                 await service.drain()
@@ -167,6 +189,12 @@ async def _follow(plan: _WorkerPlan, number: int, ready: Any) -> None:
     watching = asyncio.create_task(_readable(parent.sentinel))
     watching.add_done_callback(lambda _: orphaned.set())
     await _until(orphaned, serve())
+
+
+def _calm_collector() -> None:
+    """A full collection over 500 connections stops the loop for 50 ms or more, which a turn's start cannot absorb."""
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_PER_FULL)
 
 
 async def _until(event: asyncio.Event, work: Coroutine[Any, Any, None]) -> None:

@@ -17,13 +17,14 @@ _RESPONSE_FORMATS = {ours: theirs for theirs, ours in MISTRAL_FORMATS.items()}
 class RealtimeSettings:
     """Checked when made, and never changed: a turn keeps the settings that it started with."""
 
-    def __init__(self, runtime: Runtime, fields: Mapping[str, Any]) -> None:
-        self._runtime, self._fields = runtime, fields
+    def __init__(self, runtime: Runtime, fields: Mapping[str, Any], only_format: str | None = None) -> None:
+        self._runtime, self._fields, self._only_format = runtime, fields, only_format
         rest = {name: value for name, value in fields.items() if value is not None}
         self.binary, self.timings, self.paced = (_flag(rest, name) for name in ("binary", "timings", "paced"))
         self._mode = mode = rest.pop("streaming_mode", "responsive")
         require("streaming_mode", mode, mode in ("responsive", "long_form"), "responsive or long_form")
-        self.options = turn_options(runtime, rest, MISTRAL_FORMATS, MISTRAL_FORMATS["pcm"])
+        self.options = turn_options(runtime, rest, MISTRAL_FORMATS, only_format or MISTRAL_FORMATS["pcm"])
+        require("format", self.options.format, only_format in (None, self.options.format), f"{only_format} here")
         self.sample_rate = FORMATS[self.options.format].sample_rate
 
     def updated(self, changes: Mapping[str, Any]) -> "RealtimeSettings":
@@ -31,7 +32,7 @@ class RealtimeSettings:
             return self
         kept = {name: value for name, value in self._fields.items() if _SYNONYMS.get(name) not in changes}
         fields = {name: value for name, value in (kept | dict(changes)).items() if value is not None}
-        return RealtimeSettings(self._runtime, fields)
+        return RealtimeSettings(self._runtime, fields, self._only_format)
 
     def describe(self) -> dict[str, Any]:
         return asdict(self.options) | {

@@ -22,6 +22,7 @@ from voxtral_rt.protocol import (
 from voxtral_rt.runtime import SegmentTiming
 from voxtral_rt.server.realtime_settings import RealtimeSettings
 from voxtral_rt.server.service import TurnMeter
+from voxtral_rt.server.webrtc_track import SpeechTrack
 from voxtral_rt.session import SpeechStream
 
 Send = Callable[[str | bytes], Awaitable[None]]
@@ -31,8 +32,16 @@ class RealtimeTurn:
     """`final` is set before the final event is queued and checked before each other one, so none can follow it."""
 
     def __init__(
-        self, id: str, speech: SpeechStream, settings: RealtimeSettings, meter: TurnMeter, *, announce: bool
+        self,
+        id: str,
+        speech: SpeechStream,
+        settings: RealtimeSettings,
+        meter: TurnMeter,
+        track: SpeechTrack | None,
+        *,
+        announce: bool,
     ) -> None:
+        self._track = track
         self.id, self.speech, self.settings, self._meter, self._announce = id, speech, settings, meter, announce
         self.taking_text = True
         self.final = False
@@ -68,7 +77,8 @@ class RealtimeTurn:
         return self._played_seconds if self.settings.paced else self.speech.played_seconds
 
     def cancel(self, played_seconds: float) -> TurnCancelled:
-        played_seconds = self._played_seconds = min(played_seconds, self._meter.audio_seconds)
+        sent_seconds = self._meter.audio_seconds - (self._track.unsent_seconds(self.id) if self._track else 0)
+        played_seconds = self._played_seconds = min(played_seconds, max(sent_seconds, 0))
         self.speech.interrupt(played_seconds)
         heard = self.speech.text_heard_at(played_seconds)
         final = self.finish("interrupted")
@@ -90,6 +100,8 @@ class RealtimeTurn:
         self.final = True
         if outcome not in ("completed", "truncated"):
             self.speech.interrupt()
+        if self._track:
+            self._track.clear(self.id)
         self._resume()
         self._meter.end(outcome, self.chars)
         return True
@@ -130,12 +142,16 @@ class RealtimeTurn:
                 continue  # the speech has been interrupted, so this ends the loop
             meter.audio(chunk.seconds)
             self._active_at = time.monotonic()
-            if settings.binary:
+            if self._track:
+                await self._track.write(self.id, chunk.data)
+            elif settings.binary:
                 await send(pack_audio(self.id, chunk.offset, chunk.samples, chunk.data))
             else:
                 await send(to_text(AudioDelta(self.id, chunk.offset, chunk.samples, chunk.data)))
         if settings.timings:
             await self._send_timings(send)
+        if self._track:
+            await self._track.drain()
 
     async def _wait_for_player(self, seconds: float) -> None:
         while self._played_seconds <= seconds and not (self.final or self._failure):

@@ -39,20 +39,26 @@ def error_response(error: VoxtralError, *, mistral: bool = False) -> Response:
     return json_response(body, status, headers)
 
 
-async def read_object(request: Request, seconds: float) -> dict[str, Any]:
-    """The body as a JSON object. No body is an empty one."""
-    too_large = BodyTooLargeError(f"A request's body can have {MAX_MESSAGE_BYTES:,} bytes, and this one has more.")
-    if int(request.headers.get("content-length", 0)) > MAX_MESSAGE_BYTES:
+async def read_body(request: Request, seconds: float, max_bytes: int = MAX_MESSAGE_BYTES) -> bytes:
+    too_large = BodyTooLargeError(f"A request's body can have {max_bytes:,} bytes, and this one has more.")
+    if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     body = bytearray()
     try:
         async with asyncio.timeout(seconds):
             async for part in request.stream():
                 body += part
-                if len(body) > MAX_MESSAGE_BYTES:
+                if len(body) > max_bytes:
                     raise too_large
-        return msgspec.json.decode(body.decode("utf-8-sig") or "{}", type=dict[str, Any])
     except TimeoutError:
         raise IdleTimeoutError(f"The request's body did not arrive within {seconds:g} s.") from None
+    return bytes(body)
+
+
+async def read_object(request: Request, seconds: float) -> dict[str, Any]:
+    """The body as a JSON object. No body is an empty one."""
+    body = await read_body(request, seconds)
+    try:
+        return msgspec.json.decode(body.decode("utf-8-sig") or "{}", type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidMessageError(f"The body must be a JSON object in UTF-8: {error}.") from None

@@ -6,7 +6,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from voxtral_rt.errors import EngineError, OverloadedError, ShuttingDownError, TextTooLongError, VoxtralError
@@ -33,6 +33,7 @@ class Service:
         self.runtime, self.settings, self.metrics = runtime, settings, metrics or Metrics()
         self.starting = False  # held by `serve` until every worker listens
         self.draining = False
+        self.after_drain: list[Callable[[], Awaitable[None]]] = []  # closes what the ASGI server knows nothing of
         self._connections: dict[object, Callable[[bool], None]] = {}
         self._no_connections = asyncio.Event()
 
@@ -48,16 +49,19 @@ class Service:
         if self.starting or not self.runtime.ready:
             raise EngineError("The engine is not running yet. Retry in a moment.")
 
-    def check_length(self, chars: int) -> None:
-        if chars > (limit := self.settings.max_text_chars):
+    def check_room(self) -> None:
+        self.check_ready()
+        if self.metrics.total("connections") >= self.settings.max_connections:
+            raise OverloadedError(f"The server has its {self.settings.max_connections:,} connections. Retry shortly.")
+
+    def check_length(self, chars: int, limit: int | None = None) -> None:
+        if chars > (limit := limit or self.settings.max_text_chars):
             raise TextTooLongError(f"A turn can have {limit:,} characters of text here, and this one has more.")
 
     @contextlib.contextmanager
     def connection(self, on_drain: Callable[[bool], None] = lambda overdue: None) -> Iterator[None]:
         """Admit a WebSocket or a speech request, or raise. `on_drain(overdue)` asks it to end its turns and close."""
-        self.check_ready()
-        if self.metrics.total("connections") >= self.settings.max_connections:
-            raise OverloadedError(f"The server has its {self.settings.max_connections:,} connections. Retry shortly.")
+        self.check_room()
         self._connections[key := object()] = on_drain
         self._no_connections.clear()
         self.metrics.add("connections")
@@ -77,6 +81,8 @@ class Service:
             if self._connections:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._no_connections.wait(), seconds)
+        for close in self.after_drain:
+            await close()
 
     def note_refusal(self, error: VoxtralError) -> None:
         """For work that never became a turn."""

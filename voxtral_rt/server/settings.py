@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from voxtral_rt.errors import InvalidOptionError
 from voxtral_rt.options import MAX_FILE_CHARS, MAX_TURN_CHARS, real_number, require, whole_number
+from voxtral_rt.server.webrtc_servers import parse_ice_servers
 
 MAX_MESSAGE_BYTES = 2**20  # a WebSocket message or a request's body
 MAX_UNSTREAMED_CHARS = 10_000  # the reply is held in memory: some ten minutes of audio
@@ -18,7 +19,9 @@ class ServerSettings:
     api_key: str | None = field(default=None, repr=False)
     allow_unauthenticated: bool = False  # without a key, serve more than loopback
     allow_origins: Sequence[str] = ()  # besides the server's own
-    max_connections: int = 4_096  # WebSockets and speech requests, over all workers
+    max_connections: int = 4_096  # WebSockets, WebRTC peers and speech requests, over all workers
+    max_peers: int = 60  # WebRTC peers on each worker: what one core paces without a gap
+    ice_servers: Sequence[str] = field(default=(), repr=False)  # STUN and TURN URLs, the latter with passwords
     max_text_chars: int = MAX_TURN_CHARS
     idle_seconds: float = 300
     send_seconds: float = 30
@@ -37,6 +40,8 @@ class ServerSettings:
         for origin in self.allow_origins:
             require("An allowed origin", origin, bool(_ORIGIN.fullmatch(origin)), "like https://app.example.com, or *")
         whole_number("max_connections", self.max_connections, 1, 1_000_000)
+        whole_number("max_peers", self.max_peers, 0, 1_000_000)
+        parse_ice_servers(self.ice_servers)
         whole_number("max_text_chars", self.max_text_chars, 1, MAX_FILE_CHARS)
         real_number("idle_seconds", self.idle_seconds, 0.01, 86_400)
         real_number("send_seconds", self.send_seconds, 0.01, 86_400)

@@ -73,7 +73,7 @@ def _configure(context: Any, codec: _Codec, rate: int) -> None:
 
 
 @functools.cache
-def _g711_table(law: str) -> NDArray[np.uint8]:
+def g711_table(law: str) -> NDArray[np.uint8]:
     """The code of each int16 sample, indexed by its bits."""
     every_sample = np.arange(1 << 16, dtype=np.uint16).view(np.int16)
     packets = _open_codec(_CODECS[law], 8000).encode(to_frame(every_sample, "s16", 8000))
@@ -86,7 +86,7 @@ class _BareSamples:
         self._resampler = Resampler(kind.sample_rate)
         self._convert: Callable[[Samples], NDArray[Any]] = np.asarray if kind.codec == "float32" else to_int16
         if kind.codec in ("mulaw", "alaw"):
-            table = _g711_table(kind.codec)
+            table = g711_table(kind.codec)
             self._convert = lambda samples: table.take(to_int16(samples).view(np.uint16))
 
     def encode(self, samples: Samples) -> list[Encoded]:

@@ -24,7 +24,7 @@ import { Speech } from "./speech.js";
  */
 
 /** @typedef {Settings & {onTiming?: (segment: Segment) => void}} TurnOptions */
-/** @typedef {TurnOptions & ConnectionOptions & {output?: Output}} ClientOptions */
+/** @typedef {TurnOptions & ConnectionOptions & {output?: Output, onSpeechStart?: () => void}} ClientOptions */
 
 const REMEMBERED_TURNS = 64; // as on the server
 
@@ -46,7 +46,9 @@ export class VoxtralClient {
    * @param {string | URL} server Such as `http://127.0.0.1:8000`. In a browser it may be relative to the page.
    * @param {ClientOptions} [options] Its settings are the defaults of every turn.
    */
-  constructor(server, { apiKey, token, timeoutMs, WebSocket = globalThis.WebSocket, output, ...defaults } = {}) {
+  constructor(server, options = {}) {
+    const { apiKey, token, timeoutMs, WebSocket = globalThis.WebSocket, output, ...rest } = options;
+    const { onSpeechStart = () => void this.interrupt(), ...defaults } = rest;
     if (!WebSocket) {
       throw invalid("There is no WebSocket. Use Node 22, or --experimental-websocket, or pass the WebSocket option.");
     }
@@ -57,7 +59,7 @@ export class VoxtralClient {
       throw invalid(`timeoutMs must be above 0 and below 2 ** 31; got ${timeoutMs}.`);
     }
     this.#server = endpoint(server, "ws");
-    this.#access = { apiKey, token, timeoutMs, WebSocket };
+    this.#access = { apiKey, token, timeoutMs, WebSocket, connect: output?.connect?.bind(output), onSpeechStart };
     this.#output = output;
     this.#defaults = defaults;
   }
@@ -124,7 +126,8 @@ export class VoxtralClient {
       // JSON would turn it into null, which means the default.
       if (typeof value === "number" && !Number.isFinite(value)) throw invalid(`${name} must be finite; got ${value}.`);
     }
-    const transport = { format: format ?? output?.format ?? "pcm_24000", binary: true, timings: true, paced: !!output };
+    const paced = !!output && !output.connect;
+    const transport = { format: format ?? output?.format ?? "pcm_24000", binary: true, timings: true, paced };
     const speech = new Speech({
       id: `t${++this.#turnCount}`,
       session: { noise_scale: noiseScale, ...settings, ...transport },

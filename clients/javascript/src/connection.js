@@ -19,6 +19,12 @@ import { fromServer, VoxtralError } from "./errors.js";
  */
 
 /**
+ * @typedef {object} Hooks
+ * @property {(server: string | URL, token?: string) => any} [connect] Gives something to use in place of a WebSocket.
+ * @property {() => void} [onSpeechStart]
+ */
+
+/**
  * @typedef {object} Listener A turn, as its connection sees it.
  * @property {(event: any) => void} receive
  * @property {(error: VoxtralError, resend: boolean) => void} lost With `resend`, no audio was under way.
@@ -77,11 +83,19 @@ export async function createToken(server, { apiKey, expiresInSeconds, timeoutMs 
     });
   const body = await response.json().catch(() => undefined);
   if (response.ok && body?.token) return body.token;
-  const { code = "connection_failed", message = `${url} gave no token (HTTP ${response.status}).` } = body?.error ?? {};
-  throw new VoxtralError(code, message, { retryable: response.status === 429 || response.status >= 500 });
+  throw refusal(response, body);
 }
 
-/** One WebSocket, which hands each event to the turn that it names. Once closed, it stays closed. */
+/**
+ * @param {{url: string, status: number}} response
+ * @param {any} body The reply's JSON, if it was JSON.
+ */
+export function refusal({ url, status }, body) {
+  const { code = "connection_failed", message = `${url} gave an unexpected reply (HTTP ${status}).` } = body?.error ?? {};
+  return new VoxtralError(code, message, { retryable: status === 429 || status >= 500 });
+}
+
+/** One WebSocket or data channel, which hands each event to the turn that it names. Once closed, it stays closed. */
 export class Connection {
   /** @type {Map<string, Listener>} The turns that await an event. */
   listeners = new Map();
@@ -101,7 +115,7 @@ export class Connection {
 
   /**
    * @param {string | URL} server
-   * @param {ConnectionOptions} options
+   * @param {ConnectionOptions & Hooks} options
    */
   constructor(server, options) {
     const timeoutMs = options.timeoutMs ?? TIMEOUT_MS;
@@ -134,17 +148,18 @@ export class Connection {
 
   /**
    * @param {string | URL} server
-   * @param {ConnectionOptions} options
+   * @param {ConnectionOptions & Hooks} options
    * @param {(info: ServerInfo) => void} greeted
    */
-  async #open(server, { apiKey, token, timeoutMs, WebSocket = globalThis.WebSocket }, greeted) {
+  async #open(server, { apiKey, token, timeoutMs, WebSocket = globalThis.WebSocket, connect, onSpeechStart }, greeted) {
     // The standard WebSocket cannot send a header, so a key too is exchanged for a token.
     if (apiKey) token = await createToken(server, { apiKey, timeoutMs });
     if (typeof token === "function") token = await token();
     if (this.closed) return;
-    const url = endpoint(server, "ws");
+    const protocols = token ? ["voxtral-rt", `voxtral-rt.token.${token}`] : [];
     /** @type {WebSocket} */
-    const socket = (this.#socket = new WebSocket(url, token ? ["voxtral-rt", `voxtral-rt.token.${token}`] : []));
+    const socket = (this.#socket = connect?.(server, token) ?? new WebSocket(endpoint(server, "ws"), protocols));
+    const url = socket.url;
     socket.binaryType = "arraybuffer";
     socket.onmessage = ({ data }) => {
       if (this.closed) return;
@@ -155,15 +170,17 @@ export class Connection {
         const { session, voices, languages, formats, limits } = event;
         greeted((this.info = { model: session.model, voice: session.voice, voices, languages, formats, limits }));
       }
+      if (event.type === "input_audio.speech_started") onSpeechStart?.();
       this.listeners.get(event.turn_id)?.receive(event);
     };
     // Node reports a failed handshake with an error alone, and browsers hide its status.
-    socket.onclose = socket.onerror = () => {
+    socket.onclose = socket.onerror = (/** @type {any} */ event) => {
       const hint = "Check that the server is running, that the key or token is valid and that the origin is allowed.";
       const [code, message] = this.info
         ? ["connection_lost", `The connection to ${url} was lost.`]
         : ["connection_failed", `Cannot connect to ${url}. ${hint}`];
       const reason = this.#reason;
+      if (event?.error instanceof VoxtralError) return this.close(event.error);
       this.close(new VoxtralError(reason?.code ?? code, reason?.message ?? message, { ...reason, retryable: true }));
     };
   }

@@ -2,6 +2,7 @@ export { VoxtralClient } from "./client.js";
 export { createToken } from "./connection.js";
 export { VoxtralError } from "./errors.js";
 export { Player } from "./player.js";
+export { WebRTCPlayer } from "./webrtc.js";
 
 /** @typedef {import("./client.js").ClientOptions} ClientOptions */
 /** @typedef {import("./client.js").Settings} Settings */

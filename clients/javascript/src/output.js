@@ -15,12 +15,14 @@
  * @property {(chunk: Chunk) => void} write Queue a chunk behind all that was written before.
  * @property {() => void} stop Drop what is left of this turn. `playedMs` is then final.
  * @property {number} playedMs How much of the turn the listener has heard.
+ * @property {(positionMs: number, playing: boolean) => void} [follow] In place of `write`, where the server paces.
  */
 
 /**
  * @typedef {object} Output Something that plays turns, such as a `Player`.
  * @property {Format} format
  * @property {() => Track} open Called once for each turn.
+ * @property {(server: string | URL, token?: string) => object} [connect] A transport of its own, as `WebRTCPlayer` has.
  */
 
 /** Stands in for an output where the caller plays the audio: each chunk taken plays in real time after the last. */

@@ -43,6 +43,10 @@ export class Speech {
   #samplesPerMs = 24;
   #receivedMs = 0;
   #reportedMs = 0;
+  /** @type {number | undefined} */
+  #askedAt;
+  /** @type {number | undefined} */
+  #firstAudioMs;
   /** @type {ReturnType<typeof setInterval> | undefined} */
   #poll;
   /** @type {Chunk[]} */
@@ -99,6 +103,11 @@ export class Speech {
     return this.#delivered && !this.#unplayed() ? this.text : this.#transcript.heardBy(this.playedMs);
   }
 
+  /** From the turn's first text to the arrival of its first audio, once that has come. */
+  get firstAudioMs() {
+    return this.#firstAudioMs;
+  }
+
   get interruptible() {
     return this.#setup.interruptible;
   }
@@ -123,6 +132,7 @@ export class Speech {
     if (typeof token !== "string")
       throw new VoxtralError("invalid_text", `Text must be a string, not ${typeof token}.`);
     const text = this.#transcript.append(token);
+    if (text) this.#askedAt ??= performance.now();
     if (text && this.#withinLimit()) this.#send({ type: "input_text.append", text });
   }
 
@@ -264,15 +274,25 @@ export class Speech {
     } else if (event.type === "speech.audio.delta") {
       const [startMs, durationMs] = [event.offset / this.#samplesPerMs, event.samples / this.#samplesPerMs];
       this.#receivedMs += durationMs;
+      this.#noteAudio();
       this.#deliver({ data: event.data, startMs, durationMs });
+    } else if (event.type === "turn.playing" || event.type === "turn.waiting") {
+      this.#receivedMs = Infinity; // the audio goes past us, and only its end tells how much there was
+      this.#noteAudio();
+      this.#setup.track.follow?.(event.played_ms, event.type === "turn.playing");
     } else if (event.type === "speech.timings") {
       const segment = this.#transcript.update(event.segment);
       this.#guard(() => this.#setup.onTiming?.(segment));
     } else if (event.type === "speech.audio.done") {
       this.#connection?.listeners.delete(this.#setup.id);
+      if (this.#setup.track.follow) this.#setup.track.follow((this.#receivedMs = event.audio_ms), false);
       this.#delivered = { status: event.status, textHeard: this.text, textRemaining: "", playedMs: this.#receivedMs };
       if (!this.#setup.plays || !this.#unplayed()) this.#finish(this.#delivered);
     }
+  }
+
+  #noteAudio() {
+    this.#firstAudioMs ??= performance.now() - (this.#askedAt ?? performance.now());
   }
 
   /** @param {Chunk} chunk */
@@ -295,7 +315,7 @@ export class Speech {
     const played = Math.round(this.playedMs);
     if (this.#delivered) {
       if (!this.#unplayed()) this.#finish(this.#delivered);
-    } else if (played >= this.#reportedMs + REPORT_EVERY_MS) {
+    } else if (!this.#setup.track.follow && played >= this.#reportedMs + REPORT_EVERY_MS) {
       this.#send({ type: "turn.played", played_ms: (this.#reportedMs = played) });
     }
   }

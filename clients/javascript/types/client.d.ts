@@ -4,7 +4,7 @@ export class VoxtralClient {
      * @param {string | URL} server Such as `http://127.0.0.1:8000`. In a browser it may be relative to the page.
      * @param {ClientOptions} [options] Its settings are the defaults of every turn.
      */
-    constructor(server: string | URL, { apiKey, token, timeoutMs, WebSocket, output, ...defaults }?: ClientOptions);
+    constructor(server: string | URL, options?: ClientOptions);
     /**
      * Connect now, so that the first turn does not wait for it.
      * @returns {Promise<ServerInfo>}
@@ -57,6 +57,7 @@ export type TurnOptions = Settings & {
 };
 export type ClientOptions = TurnOptions & ConnectionOptions & {
     output?: Output;
+    onSpeechStart?: () => void;
 };
 import type { ServerInfo } from "./connection.js";
 import { Speech } from "./speech.js";

@@ -16,13 +16,21 @@ export function createToken(server: string | URL, { apiKey, expiresInSeconds, ti
     expiresInSeconds?: number;
     timeoutMs?: number;
 }): Promise<string>;
-/** One WebSocket, which hands each event to the turn that it names. Once closed, it stays closed. */
+/**
+ * @param {{url: string, status: number}} response
+ * @param {any} body The reply's JSON, if it was JSON.
+ */
+export function refusal({ url, status }: {
+    url: string;
+    status: number;
+}, body: any): VoxtralError;
+/** One WebSocket or data channel, which hands each event to the turn that it names. Once closed, it stays closed. */
 export class Connection {
     /**
      * @param {string | URL} server
-     * @param {ConnectionOptions} options
+     * @param {ConnectionOptions & Hooks} options
      */
-    constructor(server: string | URL, options: ConnectionOptions);
+    constructor(server: string | URL, options: ConnectionOptions & Hooks);
     /** @type {Map<string, Listener>} The turns that await an event. */
     listeners: Map<string, Listener>;
     closed: boolean;
@@ -67,6 +75,13 @@ export type ConnectionOptions = {
      * Where there is no global one, as in Node 20.
      */
     WebSocket?: (new (url: string, protocols: string[]) => any) | undefined;
+};
+export type Hooks = {
+    /**
+     * Gives something to use in place of a WebSocket.
+     */
+    connect?: ((server: string | URL, token?: string) => any) | undefined;
+    onSpeechStart?: (() => void) | undefined;
 };
 /**
  * A turn, as its connection sees it.

@@ -2,6 +2,7 @@ export { VoxtralClient } from "./client.js";
 export { createToken } from "./connection.js";
 export { VoxtralError } from "./errors.js";
 export { Player } from "./player.js";
+export { WebRTCPlayer } from "./webrtc.js";
 export type ClientOptions = import("./client.js").ClientOptions;
 export type Settings = import("./client.js").Settings;
 export type TurnOptions = import("./client.js").TurnOptions;

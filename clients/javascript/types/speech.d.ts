@@ -14,6 +14,8 @@ export class Speech {
     get playedMs(): number;
     /** The text up to `playedMs`, estimated from the timings: for captions, or after a failure. */
     get textHeard(): string;
+    /** From the turn's first text to the arrival of its first audio, once that has come. */
+    get firstAudioMs(): number | undefined;
     get interruptible(): boolean;
     /** Whether all of the turn's audio has arrived. */
     get received(): boolean;

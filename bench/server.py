@@ -10,6 +10,7 @@ The server is pinned to one core. The clients and the stand-in share the others.
 import argparse
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import statistics
@@ -159,6 +160,7 @@ async def streams(server: psutil.Process, address: str, options: argparse.Namesp
             played_ms = 1000 * (time.monotonic() - started)
             await socket.send(json.dumps({"type": "turn.played", "turn_id": turn, "played_ms": played_ms}))
 
+    gc.disable()  # a pause in the clients is not a gap of the server's
     async with asyncio.TaskGroup() as group:
         for number in range(options.streams):
             group.create_task(call(number))

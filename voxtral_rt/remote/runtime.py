@@ -47,6 +47,8 @@ class RemoteRuntime(Runtime):
                 raise InvalidOptionError("api_key must be printable ASCII without spaces.")
             self._settings["additional_headers"] = {"Authorization": f"Bearer {api_key.strip()}"}
         if ssl:
+            if not self.url.startswith("wss:"):
+                raise InvalidOptionError("ssl needs a url that starts with wss or https.")
             self._settings["ssl"] = ssl
         if urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1"):
             self._settings["proxy"] = None  # a proxy's loopback is not ours

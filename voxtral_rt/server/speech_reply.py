@@ -1,7 +1,10 @@
 """Answering `POST /v1/audio/speech`. Headers wait for the first audio, so that an early failure is a real status."""
 
 import asyncio
+import base64
 import contextlib
+import itertools
+import math
 import secrets
 from collections.abc import Iterator
 from typing import Any
@@ -20,7 +23,9 @@ from voxtral_rt.server.speech_request import DIALECT_HEADER, SpeechRequest, find
 from voxtral_rt.session import Speech, VoxtralSession
 
 EXPOSED_HEADERS = (DIALECT_HEADER, "X-Voxtral-Format", "X-Voxtral-Status", "X-Sample-Rate", "X-Request-Id")
-_BODY_BYTES = 2**16  # a whole file leaves in pieces, so that the deadline is on progress
+# A whole file leaves in pieces, so that it holds up no other stream. Each is a whole number of base64 groups.
+_BODY_BYTES = 3 * 2**15
+_JSON_START, _JSON_END = b'{"audio_data":"', b'"}'
 
 
 class BrokenReplyError(RuntimeError):
@@ -109,21 +114,27 @@ class _Reply:
 
     async def _send_whole(self, speech: Speech) -> None:
         encoder = open_encoder(self._format.name, whole=True) if self._format.container else None
-        parts = []
+        bare = bytearray()
         async for chunk in speech:
             self._meter.audio(chunk.seconds)
             if encoder:
                 encoder.encode(np.frombuffer(chunk.data, np.float32))
             else:
-                parts.append(chunk.data)
-        status = self._conclude(speech)
-        body = b"".join([piece.data for piece in encoder.finish()] if encoder else parts)
-        media_type = self._format.media_type
+                bare += chunk.data
+        status = ("X-Voxtral-Status", self._conclude(speech))
+        audio = memoryview(b"".join(piece.data for piece in encoder.finish()) if encoder else bare)
+        pieces = (audio[start : start + _BODY_BYTES] for start in range(0, len(audio), _BODY_BYTES))
         if self._request.delivery == "json":
-            body, media_type = msgspec.json.encode({"audio_data": body}), "application/json"
-        await self._send_headers(media_type, ("Content-Length", len(body)), ("X-Voxtral-Status", status))
-        for start in range(0, len(body), _BODY_BYTES):
-            await self._send_body(body[start : start + _BODY_BYTES], more=start + _BODY_BYTES < len(body))
+            length = len(_JSON_START) + 4 * math.ceil(len(audio) / 3) + len(_JSON_END)
+            await self._send_headers("application/json", ("Content-Length", length), status)
+            body = itertools.chain([_JSON_START], map(base64.b64encode, pieces), [_JSON_END])
+        else:
+            await self._send_headers(self._format.media_type, ("Content-Length", len(audio)), status)
+            body = itertools.chain(map(bytes, pieces))
+        for piece in body:
+            await asyncio.sleep(0)
+            await self._send_body(piece)
+        await self._send_body(b"", more=False)
 
     def _conclude(self, speech: Speech) -> str:
         if not self._meter.audio_seconds:

@@ -43,10 +43,7 @@ def read_request(service: Service, body: Mapping[str, Any], dialect: Dialect) ->
     if not isinstance(text, str) or not text.strip():
         raise InvalidTextError("input must be the text to speak, as a string that is not empty.")
     service.check_length(len(text))
-    delivery = _delivery(fields.pop("stream", False), fields.pop("stream_format", None), dialect)
-    if delivery in ("file", "json") and len(text) > MAX_UNSTREAMED_CHARS:
-        raise TextTooLongError(f"input can have {MAX_UNSTREAMED_CHARS:,} characters unless the reply is streamed.")
-
+    stream, stream_format = fields.pop("stream", False), fields.pop("stream_format", None)
     if isinstance(voice := fields.get("voice"), dict) and voice.keys() == {"id"}:
         fields["voice"] = voice["id"]
     rename(fields, "voice_id", "voice")
@@ -58,6 +55,9 @@ def read_request(service: Service, body: Mapping[str, Any], dialect: Dialect) ->
     rate = fields.pop("sample_rate", None)
     formats = MISTRAL_FORMATS if dialect == "mistral" else OPENAI_FORMATS
     options = turn_options(service.runtime, fields, formats, "wav" if dialect == "vllm-omni" else "mp3")
+    delivery = _delivery(stream, stream_format, dialect, options.format)
+    if delivery in ("file", "json") and len(text) > MAX_UNSTREAMED_CHARS:
+        raise TextTooLongError(f"input can have {MAX_UNSTREAMED_CHARS:,} characters unless the reply is streamed.")
     if options.format == "opus_24000" and delivery != "events":
         raise InvalidOptionError("format opus_24000 is bare packets, which need events. For a file, use ogg.")
     actual = FORMATS[options.format].sample_rate
@@ -65,11 +65,14 @@ def read_request(service: Service, body: Mapping[str, Any], dialect: Dialect) ->
     return SpeechRequest(text, options, dialect, delivery)
 
 
-def _delivery(stream: object, stream_format: object, dialect: Dialect) -> Delivery:
+def _delivery(stream: object, stream_format: object, dialect: Dialect, format: str) -> Delivery:
     require("stream", stream, isinstance(stream, bool), "true or false")
     require("stream_format", stream_format, stream_format in (None, "audio", "sse"), "audio or sse")
     if stream_format:
         return "events" if stream_format == "sse" else "bytes"
     if stream:
         return "events"
-    return "json" if dialect == "mistral" else "bytes" if dialect == "openai" else "file"
+    if dialect == "mistral":
+        return "json"
+    # vLLM-Omni's clients expect a whole file. Only these formats differ when streamed: their header has no length.
+    return "file" if dialect == "vllm-omni" and format in ("wav", "flac") else "bytes"

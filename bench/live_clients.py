@@ -27,7 +27,7 @@ async def listen(url: str, client: int, turns: int) -> list[dict]:
         for turn in range(turns):
             text, start = SENTENCES[(client + turn) % len(SENTENCES)], time.perf_counter()
             await socket.send(json.dumps({"type": "input_text.append", "text": text}))
-            await socket.send(json.dumps({"type": "input_text.end"}))
+            await socket.send(json.dumps({"type": "input_text.flush"}))
             chunks, first, plays_until, gaps = [], None, 0.0, 0
             while (event := json.loads(await socket.recv()))["type"] != "speech.audio.done":
                 if event["type"] == "error":

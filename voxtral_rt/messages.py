@@ -63,6 +63,12 @@ class Allow(msgspec.Struct, frozen=True, tag=True, array_like=True):
     frames: int
 
 
+class Trimmed(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    """One frame was dropped as quiet lead-in, so the listener has that much less in hand than the engine counts."""
+
+    stream: int
+
+
 class Close(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """Stop generating, drop the queued segments and free all that the stream holds."""
 
@@ -73,7 +79,7 @@ class AskStats(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """The next report to this connection carries `stats`. It is sent even when the engine is idle."""
 
 
-Command = Open | Speak | Allow | Close | AskStats
+Command = Open | Speak | Allow | Trimmed | Close | AskStats
 
 
 class Failure(msgspec.Struct, frozen=True):

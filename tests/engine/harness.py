@@ -63,8 +63,7 @@ class Driver:
         if runner.networks.device.type == "cuda":
             torch.cuda.synchronize()
         if capture:
-            with torch.inference_mode():
-                runner.capture()
+            runner.capture()
         self.now = 0.0
         self.frames, self.ends, self.failures = defaultdict(list), defaultdict(list), {}
 

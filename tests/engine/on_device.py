@@ -24,6 +24,7 @@ from tests.engine.schedules import check_random_schedule
 from voxtral_rt.engine.selfcheck import self_check
 from voxtral_rt.messages import FRAME_SAMPLES, Allow
 from voxtral_rt.model.fused import FusedOps
+from voxtral_rt.model.linear import Fp8Linear
 from voxtral_rt.model.ops import Ops, Tiles
 
 # (query heads, key heads, head size, width): the released sizes, then sizes that are no power of two
@@ -98,6 +99,14 @@ def check_fp8_rows_restore_their_values(device):
     assert ((levels.float() * scales - x).norm(dim=1) <= 0.15 * x.norm(dim=1)).all()
 
 
+def check_fp8_products_are_close(device):
+    if torch.cuda.get_device_capability() >= (8, 9):
+        matrix = torch.randn(96, 256, device=device, dtype=torch.bfloat16)
+        for rows in (1, 6, 300):
+            x = torch.randn(rows, 256, device=device, dtype=torch.bfloat16)
+            assert (Fp8Linear(matrix, FusedOps())(x) - x @ matrix.T).norm() < 0.06 * (x @ matrix.T).norm()
+
+
 def check_the_self_check_passes(device):
     for precision in ["float32"] if device == "cpu" else ["float32", "bfloat16"]:
         limits = replace(LIMITS, batch_rows=2 if device == "cpu" else 8)  # the interpreter is slow
@@ -128,7 +137,12 @@ INTERPRETED = [
     check_fp8_rows_restore_their_values,
     check_the_self_check_passes,
 ]
-ALL = [*INTERPRETED, check_golden_parity, check_graphed_overlapped_streams_equal_serial_ones]
+ALL = [
+    *INTERPRETED,
+    check_fp8_products_are_close,
+    check_golden_parity,
+    check_graphed_overlapped_streams_equal_serial_ones,
+]
 
 if __name__ == "__main__":  # DEVICE [CHECK ...]
     device, failures = sys.argv[1], 0

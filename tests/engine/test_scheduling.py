@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.engine.harness import GOLDEN, LIMITS, PLENTY, Driver, golden_commands, golden_noise, load, relative_error
-from voxtral_rt.messages import Allow, AskStats, Close, Open, Speak
+from voxtral_rt.messages import Allow, AskStats, Close, Open, Speak, Trimmed
 
 VOICE, TEXT = "fr_female", [100, 101, 102]
 
@@ -38,6 +38,26 @@ def test_a_new_turn_goes_before_streams_that_are_ahead_of_their_listeners():
     start(driver, 1)
     assert [driver.step(0) for _ in range(9)] == [[1]] * 9
     assert sorted(driver.step(0) + driver.step(0) + driver.step(0) + driver.step(0)).count(0) in (1, 2)
+
+
+def test_streams_with_audio_in_hand_sit_out_until_a_new_turn_has_some():
+    driver = Driver()
+    start(driver, 0)
+    start(driver, 1, live=False)
+    for _ in range(11):
+        driver.step(0)
+    start(driver, 2)
+    assert [sorted(driver.step(0.001)) for _ in range(5)] == [[2], [2], [2], [0, 1, 2], [0, 1, 2]]
+
+
+def test_a_stream_whose_frames_were_trimmed_does_not_sit_out():
+    driver = Driver()
+    start(driver, 0)
+    for _ in range(11):
+        driver.step(0)
+    driver.send(*[Trimmed(0)] * 9)
+    start(driver, 1)
+    assert driver.step(0) == [0, 1]
 
 
 def test_a_faster_listener_gets_more_frames():

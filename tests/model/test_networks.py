@@ -15,6 +15,7 @@ from voxtral_rt.model.linear import Fp8Linear, Int8Linear, exact_linear
 from voxtral_rt.model.ops import Ops
 from voxtral_rt.model.params import read_params
 
+needs_cpu_fp8 = pytest.mark.skipif(torch.__version__ < "2.13", reason="older CPU builds lack scales by row")
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="int8 needs x86-64")
 
 
@@ -119,7 +120,7 @@ def test_the_engine_runs_other_sizes_and_its_stream_equals_the_whole(tmp_path):
     [
         (lambda matrix: exact_linear(matrix, torch.bfloat16), torch.bfloat16, 0.01),
         pytest.param(Int8Linear, torch.float32, 0.03, marks=needs_x86),
-        (lambda matrix: Fp8Linear(matrix, Ops()), torch.bfloat16, 0.06),
+        pytest.param(lambda matrix: Fp8Linear(matrix, Ops()), torch.bfloat16, 0.06, marks=needs_cpu_fp8),
     ],
     ids=["bfloat16", "int8", "fp8"],
 )

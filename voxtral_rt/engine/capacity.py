@@ -25,7 +25,7 @@ _WORKING_MEMORY = {"cpu": GB // 4, "cuda": 3 * GB // 2}  # activations, graphs a
 def batch_limits(device: torch.device) -> Limits:
     """The size of a step, which bounds how long a new turn waits for its first frame. Streams are not yet counted."""
     if device.type == "cpu":
-        return Limits(0, file_streams=16, batch_rows=64, prefill_tiles=16, stream_pages=0, spare_pages=0)
+        return Limits(0, file_streams=16, batch_rows=64, prefill_tiles=12, stream_pages=0, spare_pages=0)
     return Limits(0, file_streams=64, batch_rows=256, prefill_tiles=128, stream_pages=0, spare_pages=0)
 
 

@@ -20,7 +20,19 @@ from voxtral_rt.errors import (
     TextTooLongError,
     VoxtralError,
 )
-from voxtral_rt.messages import Allow, AskStats, Close, Command, EngineStats, Failure, Open, Report, SegmentEnd, Speak
+from voxtral_rt.messages import (
+    Allow,
+    AskStats,
+    Close,
+    Command,
+    EngineStats,
+    Failure,
+    Open,
+    Report,
+    SegmentEnd,
+    Speak,
+    Trimmed,
+)
 from voxtral_rt.model.checkpoint import check_voice
 from voxtral_rt.model.networks import Networks
 from voxtral_rt.model.ops import Ops
@@ -108,6 +120,8 @@ class Engine:
         elif isinstance(command, Speak) and (stream := streams.get(command.stream)):
             self._check(stream, command)
             self.scheduler.speak(stream, command)
+        elif isinstance(command, Trimmed) and (stream := streams.get(command.stream)):
+            self.scheduler.trim(stream)
         elif isinstance(command, Close) and (stream := streams.pop(command.stream, None)):
             self.scheduler.release(stream, now)
 

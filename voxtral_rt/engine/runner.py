@@ -63,11 +63,18 @@ class Runner:
         self.backbone = Stage("backbone", self._advance, [SCRATCH, 0], rows, self.model_lane, device)
         self.flow = Stage("flow head", self._sample, [SCRATCH] + [0] * (2 + acoustic), rows, self.model_lane, device)
         self.codec = Stage("codec", self._decode, [SCRATCH, 0], rows, self.codec_lane, device)
+        self.stages = (self.prefill, self.backbone, self.flow, self.codec)
         if device.type == "cuda":
             torch.cuda.synchronize(device)  # the lanes do not wait for the stream that filled these tensors
 
+    @torch.inference_mode()
+    def warm(self) -> None:
+        for stage in self.stages:
+            stage.warm()
+
+    @torch.inference_mode()
     def capture(self) -> None:
-        for stage in (self.prefill, self.backbone, self.flow, self.codec):
+        for stage in self.stages:
             stage.capture(self.networks.params.context)
 
     def launch(self, plan: Plan) -> Flight:
@@ -126,8 +133,10 @@ class Runner:
 
     def _decode(self, rows: Tensor, span: int) -> None:
         (slots, frames), sampled = rows.unbind(1), self.to_decode[: len(rows)]
-        pcm, history = self.networks.codec(self._ops, sampled[:, None, :-1], self.history[slots], frames)
-        self.history[slots] = history
+        pcm, history = self.networks.codec(
+            self._ops, sampled[:, None, :-1], self.history.index_select(0, slots), frames
+        )
+        self.history.index_copy_(0, slots.long(), history)
         self.pcm[: len(rows)] = pcm
         outcomes = (sampled[:, 0] == END).int() * Outcome.END.value
         failed = (sampled[:, -1] == 0) | ~pcm.sum(1).isfinite()

@@ -16,6 +16,9 @@ from voxtral_rt.engine.plan import SCRATCH, TILE_TOKENS, Ints, Limits, Plan
 from voxtral_rt.messages import Open, Speak
 from voxtral_rt.model.params import Params
 
+# A smaller batch is a shorter step. So while any listener is this close to silence, the streams with that much audio
+# in hand sit out. They rejoin as their lead runs down, so under load the batch grows back by itself.
+_URGENT_SECONDS, _SAFE_SECONDS = 0.16, 0.4
 _FILE_PREFILL_SHARE = 4  # beside live streams, file jobs get one part in this many of a step's prefill
 
 
@@ -72,6 +75,9 @@ class Scheduler:
     def allow(self, stream: Stream, frames: int) -> None:
         stream.allowed_frames = self._allowed_frames[stream.slot] = frames
 
+    def trim(self, stream: Stream) -> None:
+        self._deadlines[stream.slot] -= stream.request.frame_seconds
+
     def end_segment(self, stream: Stream, frames: int) -> None:
         """The segment is over after `frames`; any launched beyond those were wasted."""
         slot = stream.slot
@@ -112,6 +118,9 @@ class Scheduler:
         self._prefill(prefill, live_starting, tiles, rows)
         live = live[: rows - len(prefill.finished)]
         file_rows = rows - len(prefill.finished) - len(live)
+        earliest = self._deadlines[[*live[:1], *(tile[0] for tile in prefill.tiles[:1])]].min(initial=np.inf)
+        if earliest < now + _URGENT_SECONDS:
+            live, file_rows = live[self._deadlines[live] < now + _SAFE_SECONDS], 0
         if self.live_count:  # keep the step as short as it would be with every live slot taken
             unused = max(self._limits.live_streams - self.live_count, not (len(live) or prefill.tiles))
             file_rows, tiles = min(file_rows, unused), max(1, tiles // _FILE_PREFILL_SHARE)

@@ -14,8 +14,9 @@ from voxtral_rt.errors import DeviceError
 
 
 def buckets_up_to(rows: int) -> list[int]:
-    """Small batches are bound by memory, so padding is free there; large ones waste at most 31 rows."""
-    return [size for size in (1, 2, 4, 8, 12, 16, 24, 32, 48, *range(64, rows, 32)) if size < rows] + [rows]
+    """Padding stays under a third of a batch, and under a quarter of one above 16 rows."""
+    sizes = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, *range(32, 64, 8), *range(64, 128, 16), *range(128, rows, 32))
+    return [size for size in sizes if size < rows] + [rows]
 
 
 class Stage:
@@ -35,8 +36,14 @@ class Stage:
         self._buckets: list[int] = []
         self._replays: dict[int, Work] = {}
 
+    def warm(self) -> None:
+        """Pad batches to buckets from now on, and run each once: a CPU compiles a kernel for every new shape."""
+        self._buckets = buckets_up_to(len(self._rows))
+        for size in self._buckets:
+            self._function(self._rows[:size], 1)
+
     def capture(self, span: int) -> None:
-        """Call it before any `run`: the buffer must hold only padding."""
+        """As `warm`, with a replay for each bucket. Call either before any `run`, while the buffer holds padding."""
         self._buckets = buckets_up_to(len(self._rows))
         for size in reversed(self._buckets):  # the largest first, so that the others fit in its memory
             try:
@@ -57,7 +64,7 @@ class Stage:
             rows = np.concatenate([rows, self._padding[len(rows) : size]])
         buffer = self._rows[: len(rows)]
         buffer.copy_(self._lane.staged(rows), non_blocking=True)
-        if self._buckets:
+        if self._replays:
             self._replays[len(rows)]()
         else:
             self._function(buffer, span)

@@ -68,13 +68,15 @@ def warm_engine(networks: Networks, ops: Ops, acceleration: Acceleration, max_st
         )
     limits = replace(limits, live_streams=max(1, int(streams)))
     engine = Engine(networks, ops, capacity.fit_memory(networks, limits, may_shrink=max_streams is None))
+    on_cpu, small = networks.device.type == "cpu", networks.params.dim < _SMALL_WIDTH
     if acceleration == "graphs":
-        with torch.inference_mode():
-            engine.runner.capture()
+        engine.runner.capture()
+    elif on_cpu and small:
+        engine.runner.warm()
     if acceleration != "none":
         self_check(engine, graphed=acceleration == "graphs")
     # A prefix takes a large model seconds on a CPU, so there it waits for the first turn in its voice.
-    if networks.device.type == "cuda" or networks.params.dim < _SMALL_WIDTH:
+    if small or not on_cpu:
         _compute_prefixes(engine)
     return engine
 

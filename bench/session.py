@@ -4,6 +4,7 @@ All but `long_form` use the stand-in engine, so they measure the front end alone
 """
 
 import asyncio
+import gc
 import random
 import statistics
 import sys
@@ -108,6 +109,7 @@ async def call(runtime: Runtime, format: str, output: Listener, rng: random.Rand
 async def streams() -> None:
     for format, count in (("pcm_24000", 500), ("mulaw_8000", 500)):
         async with PacedRuntime(step_seconds=0.02) as runtime:
+            gc.freeze()  # as the manual advises
             outputs = [Listener() for _ in range(count)]
             calls = [asyncio.create_task(call(runtime, format, o, random.Random(n))) for n, o in enumerate(outputs)]
             await asyncio.sleep(6)

@@ -54,7 +54,7 @@ def test_a_book_becomes_an_mp3_with_captions(stand_in, tmp_path):
     with av.open("book.mp3") as audio, av.open("book.srt") as captions:
         cues = [packet for packet in captions.demux() if packet.size]
         assert b" ".join(map(bytes, cues)).decode().split() == STORY.split()
-        assert (cues[-1].pts + cues[-1].duration) / 1000 == pytest.approx(audio.duration / 1e6, abs=0.15)
+        assert (cues[-1].pts + cues[-1].duration) / 1000 == pytest.approx(audio.duration / 1e6, abs=0.3)
 
 
 def test_without_a_file_it_plays_aloud(stand_in, monkeypatch):
@@ -68,7 +68,7 @@ def test_without_a_file_it_plays_aloud(stand_in, monkeypatch):
     heard = []
     monkeypatch.setattr("voxtral_rt.audio.speaker.Speaker", Speaker)
     assert run("say", "--model", "mini", input="Hello there, and welcome.").exit_code == 0
-    assert heard == [pytest.approx(2, abs=0.1)]
+    assert heard == [pytest.approx(2, abs=0.2)]
 
 
 def test_nothing_to_say_is_a_silent_file_and_a_warning(stand_in):
@@ -105,10 +105,11 @@ def test_an_interrupted_run_leaves_the_old_file_and_no_engine(tmp_path, number):
         (STORY.replace("\n", "\r\n").encode(), []),
         (STORY.replace("\n", "\r").encode(), []),
         (STORY.replace("first guests", "first\nguests").encode() + b"\n", []),
+        (f"\x1b[32m{STORY}\x1b[0m".encode(), []),
         (STORY.encode("cp1252"), ["--encoding", "cp1252"]),
         (STORY.encode("utf-16"), ["--encoding", "utf-16"]),
     ],
-    ids=["bom", "crlf", "cr", "wrapped", "cp1252", "utf-16"],
+    ids=["bom", "crlf", "cr", "wrapped", "colours", "cp1252", "utf-16"],
 )
 def test_files_as_people_save_them_give_the_same_segments(tmp_path, data, options):
     (tmp_path / "saved.txt").write_bytes(data)

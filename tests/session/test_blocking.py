@@ -27,7 +27,7 @@ def test_it_works_inside_a_running_loop_as_in_a_notebook(synthesizer):
 
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         audio = runner.run(cell())
-    assert audio.samples.dtype == np.float32 and audio.seconds == pytest.approx(2, abs=0.1)
+    assert audio.samples.dtype == np.float32 and audio.seconds == pytest.approx(2, abs=0.2)
     assert [word.text for word in audio.words] == ["Hello", "there,", "and", "welcome."]
     assert soundfile.info(io.BytesIO(audio.encode("wav"))).frames == len(audio.samples)
     assert audio._repr_html_().startswith("<audio")

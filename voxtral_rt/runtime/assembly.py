@@ -1,10 +1,11 @@
 """Frames, in order, to a turn's encoded audio and the times of its words."""
 
 import msgspec
+import numpy as np
 
 from voxtral_rt.audio.encoders import Encoded, open_encoder
 from voxtral_rt.audio.formats import audio_format
-from voxtral_rt.audio.samples import Samples
+from voxtral_rt.audio.samples import NO_SAMPLES, Samples
 from voxtral_rt.audio.shaper import Shaper
 from voxtral_rt.messages import SAMPLE_RATE
 from voxtral_rt.options import TurnOptions
@@ -36,7 +37,7 @@ class Assembly:
         self._encoder = open_encoder(options.format)
         self._sample_rate = audio_format(options.format).sample_rate
         self._samples = 0
-        self._start = self._expected_end = 0.0
+        self._start = self._expected_end = self._paused = 0.0
         self._previous_ending: str | None = None
         self._spoken_weight: float = _PRIOR_WEIGHT
         self._spoken_seconds = _PRIOR_WEIGHT * profile.seconds_per_weight / options.speed
@@ -44,7 +45,7 @@ class Assembly:
     def begin(self, piece: Piece) -> None:
         self.piece = piece
         if self._shaper and self._previous_ending is not None:
-            self._give(self._shaper.pause(self._previous_ending, piece.waited))
+            self._give(self._shaper.pause(self._previous_ending, self._paused + piece.waited))
         self._start = self.seconds
         self._expect(weight_of(piece.segment) * self._spoken_seconds / self._spoken_weight)
 
@@ -56,12 +57,19 @@ class Assembly:
 
     def end(self) -> None:
         assert self.piece
-        segment, rest = self.piece.segment, self._shaper.end_segment() if self._shaper else None
-        seconds = (self._shaper.seconds if self._shaper else self.seconds) - self._start
-        quiet = min(self._shaper.trailing_quiet, seconds / 2) if self._shaper else 0.0
+        segment, shaper = self.piece.segment, self._shaper
+        rest, quiet, self._paused = NO_SAMPLES, 0.0, 0.0
+        if shaper:
+            rest = shaper.end_segment()
+            quiet = min(shaper.trailing_quiet, (shaper.seconds - self._start) / 2)
+            if segment.boundary is not Boundary.WORD:
+                # The shortest pause comes now: if the turn ends here, a queued one must not run on from its last word.
+                pause = shaper.pause(",")
+                rest, self._paused = np.concatenate((rest, pause)), len(pause) / SAMPLE_RATE
+                quiet += self._paused
+        seconds = self.seconds + len(rest) / SAMPLE_RATE - self._start
         self._announce(seconds, seconds - quiet, final=True)
-        if rest is not None:
-            self._give(rest)
+        self._give(rest)
         self._spoken_weight += weight_of(segment)
         self._spoken_seconds += seconds - quiet
         self._previous_ending = _ending(segment)
@@ -80,6 +88,7 @@ class Assembly:
         words = tuple(
             WordTiming(written, word.start, word.end, start + begins, start + ends)
             for written, (word, begins, ends) in zip(piece.written_words, segment.timings(spoken_seconds), strict=True)
+            if written  # a word that fills several segments belongs to the last
         )
         if self.listener:
             span = (segment.start, segment.end, start, start + seconds)

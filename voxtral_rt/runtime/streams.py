@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+import weakref
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -36,7 +37,8 @@ def segment_seed(seed: int, index: int) -> int:
 
 class Streams:
     def __init__(self, link: EngineLink, owner: StreamOwner, options: TurnOptions) -> None:
-        self._link, self._owner, self._options = link, owner, options
+        self._link, self._options = link, options
+        self._owner = weakref.ref(owner)  # without a cycle, a finished turn needs no garbage collection
         self._seed = secrets.randbits(64) if options.seed is None else options.seed
         self._frame_seconds = FRAME_SECONDS / options.speed
         self._allowed = int(LEAD_SECONDS / self._frame_seconds)
@@ -87,8 +89,10 @@ class Streams:
 
     def _open(self, allowed_frames: int) -> int:
         options = self._options
+        owner = self._owner()
+        assert owner
         stream = self._link.open(
-            self._owner,
+            owner,
             options.voice or "",
             allowed_frames,
             cfg=options.cfg,

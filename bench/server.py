@@ -47,10 +47,10 @@ def serve(arguments: list[str]) -> None:
 
 
 @contextlib.contextmanager
-def pinned_server(step_seconds: float) -> Iterator[tuple[psutil.Process, str]]:
+def pinned_server(step_seconds: float, module: str = "bench.server") -> Iterator[tuple[psutil.Process, str]]:
     first, *others = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, others or [first])
-    command = [sys.executable, "-m", "bench.server", "serve", "--port", "0"]
+    command = [sys.executable, "-m", module, "serve", "--port", "0"]
     environment = os.environ | {"STEP_SECONDS": str(step_seconds)}
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log, env=environment) as process:
         try:

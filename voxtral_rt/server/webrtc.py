@@ -117,6 +117,8 @@ def _checked(body: bytes, *, keep_candidates: bool) -> str:
     if len(mids) != 2 or not any(group.semantic == "BUNDLE" and set(group.items) == mids for group in offer.group):
         raise InvalidMessageError("The offer must bundle its two sections.")
     for section in offer.media:
+        if not (section.dtls and section.dtls.fingerprints):
+            raise InvalidMessageError("The offer must have a DTLS fingerprint and role.")
         addressed = [candidate for candidate in section.ice_candidates if not candidate.ip.endswith(".local")]
         section.ice_candidates = addressed[: _MAX_CANDIDATES if keep_candidates else 0]
         section.ice_candidates_complete = False  # or ICE would fail before the client's first check

@@ -7,9 +7,10 @@ from urllib.parse import unquote
 
 from voxtral_rt.errors import InvalidOptionError
 
-_HOST = r"[A-Za-z0-9._-]+(?::\d{1,5})?"
-_STUN = re.compile(rf"stun:{_HOST}")
-_TURN = re.compile(rf"(turns?):([^:@]+):(.+)@({_HOST}(?:\?transport=(?:udp|tcp))?)")
+_URL = re.compile(
+    r"(?:stun:|(?P<scheme>turns?):(?P<user>[^:@]+):(?P<password>.+)@)"
+    r"(?P<address>[A-Za-z0-9._-]+(?::(?P<port>[0-9]{1,5}))?(?(scheme)(?:\?transport=(?P<transport>udp|tcp))?))"
+)
 _QUOTABLE = re.compile(r"[ !#-\[\]-~]+")  # what a Link header can hold between quotes as it is
 
 
@@ -27,13 +28,14 @@ def parse_ice_servers(urls: Sequence[str]) -> tuple[IceServer, ...]:
 
 
 def _parse(url: str) -> IceServer:
-    if isinstance(url, str) and _STUN.fullmatch(url):
-        return IceServer(url)
-    if not (isinstance(url, str) and (turn := _TURN.fullmatch(url))):
+    parts = _URL.fullmatch(url) if isinstance(url, str) else None
+    if not parts or int(parts["port"] or 0) > 65_535 or (parts["scheme"], parts["transport"]) == ("turns", "udp"):
         raise InvalidOptionError(
             "An ICE server must be like stun:HOST:3478, turn:USER:PASSWORD@HOST:3478?transport=tcp or turns:…"
         )
-    server = IceServer(f"{turn[1]}:{turn[4]}", username := unquote(turn[2]), credential := unquote(turn[3]))
+    if not parts["scheme"]:
+        return IceServer(url)
+    username, credential = unquote(parts["user"]), unquote(parts["password"])
     if not _QUOTABLE.fullmatch(username + credential):
         raise InvalidOptionError("A TURN user and password must be printable ASCII, without quotes or backslashes.")
-    return server
+    return IceServer(f"{parts['scheme']}:{parts['address']}", username, credential)

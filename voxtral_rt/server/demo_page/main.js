@@ -102,10 +102,10 @@ function routeMicrophone() {
   if (onServer) link.player.setMicrophone(microphone?.track ?? null).catch(showProblem);
   $("level").hidden = !microphone;
   $("microphone-note").textContent = !microphone
-    ? "Turn on the microphone, then talk over the voice."
+    ? "Turn it on, then talk over the voice."
     : onServer
-      ? "The server listens for speech, and stores nothing."
-      : "This page listens for a voice’s loudness, and sends no sound anywhere.";
+      ? "The server listens. It stores nothing."
+      : "This page listens. No sound leaves it.";
 }
 
 function showServer({ model, voice, voices, languages }) {

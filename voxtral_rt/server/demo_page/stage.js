@@ -33,14 +33,13 @@ export class Stage {
       setText("played", `${(playedMs / 1000).toFixed(1)} s`);
       setText("gaps", String(player.gaps - gapsBefore));
     };
-    const draw = (now) => {
+    const draw = () => {
       const { playedMs, segments, text } = speech;
       const segment = playedMs > 0 ? segments.findLast(({ startMs }) => startMs <= playedMs) : undefined;
       const word = segment?.words.findLast(({ startMs }) => startMs <= playedMs);
       showWords(text, word?.start ?? segment?.start ?? 0, word?.end ?? segment?.start ?? 0);
       showFigures(playedMs);
       if (playedMs > 0) setState("speaking", "Speaking");
-      this.#waveform.advance(now);
       this.#frame = requestAnimationFrame(draw);
     };
     this.#speech = speech;
@@ -48,7 +47,8 @@ export class Stage {
     $("captions").scrollTop = 0;
     setState("starting", "Starting");
     cancelAnimationFrame(this.#frame);
-    draw(performance.now());
+    draw();
+    this.#waveform.start();
 
     let result = { status: "failed" };
     try {
@@ -56,6 +56,7 @@ export class Stage {
     } finally {
       if (this.#speech === speech) {
         cancelAnimationFrame(this.#frame);
+        this.#waveform.stop();
         const { status, textHeard = speech.textHeard, playedMs = speech.playedMs } = result;
         showWords(speech.text, textHeard.length, textHeard.length);
         showFigures(playedMs);

@@ -1,6 +1,7 @@
 const BAR_MS = 20;
 const BAR_PIXELS = 5;
 const MAX_BARS = 400;
+const RUN_ON_MS = 400; // to show the silence that ends a turn
 
 /** The level of what passes through an analyser, as bars that scroll while a turn plays. */
 export class Waveform {
@@ -9,6 +10,8 @@ export class Waveform {
   #samples;
   #levels = [];
   #drawnUntil = 0;
+  #stopsAt = 0;
+  #frame;
 
   constructor(canvas, analyser) {
     this.#canvas = canvas;
@@ -17,8 +20,18 @@ export class Waveform {
     new ResizeObserver(() => this.#draw()).observe(canvas);
   }
 
-  /** Call it on each frame of a turn. */
-  advance(now) {
+  start() {
+    this.#stopsAt = Infinity;
+    cancelAnimationFrame(this.#frame);
+    this.#advance(performance.now());
+  }
+
+  stop() {
+    this.#stopsAt = performance.now() + RUN_ON_MS;
+  }
+
+  #advance(now) {
+    if (now < this.#stopsAt) this.#frame = requestAnimationFrame((next) => this.#advance(next));
     this.#analyser.getFloatTimeDomainData(this.#samples);
     const level = Math.sqrt(this.#samples.reduce((sum, sample) => sum + sample ** 2, 0) / this.#samples.length);
     if (now - this.#drawnUntil > 10 * BAR_MS) this.#drawnUntil = now - BAR_MS;

@@ -7,7 +7,7 @@ import pytest
 
 from tests.session.virtual import Player, ScriptedRuntime, joined, now, read, virtual
 from voxtral_rt import GenerationError, TextTooLongError, VoxtralError, VoxtralSession
-from voxtral_rt.messages import Speak
+from voxtral_rt.messages import Speak, Trimmed
 from voxtral_rt.runtime import prepared
 from voxtral_rt.runtime.assembly import Assembly
 
@@ -70,6 +70,15 @@ async def test_a_raw_turn_uses_the_seed_itself_and_keeps_its_lead_in():
         ]
         assert len(raw) == 14 * 3840 and not any(raw[: 5 * 3840])
         assert any((await speak(runtime, GREETING))[:3840])
+
+
+@virtual
+async def test_the_engine_is_told_of_each_trimmed_frame_of_a_live_turn():
+    async with ScriptedRuntime() as runtime:
+        runtime.engine.quiet_frames = 5
+        for live in (True, False):
+            await speak(runtime, "Hello there, you.", live=live)
+        assert sum(isinstance(command, Trimmed) for _, command in runtime.engine.commands) == 5
 
 
 @virtual

@@ -218,6 +218,8 @@ class Renderer:
         before = assembly.seconds
         self._frames_used += 1
         assembly.push(frame)
+        if assembly.seconds == before:
+            self._streams.trimmed()
         self._silent_at = max(self._silent_at, self._loop.time()) + assembly.seconds - before
         self._allow()
 

@@ -6,7 +6,7 @@ import weakref
 from collections import deque
 from dataclasses import dataclass, field
 
-from voxtral_rt.messages import FRAME_SECONDS, Allow, Speak
+from voxtral_rt.messages import FRAME_SECONDS, Allow, Speak, Trimmed
 from voxtral_rt.model.prompt import Prompt
 from voxtral_rt.options import LEAD_SECONDS, TurnOptions
 from voxtral_rt.runtime.link import EngineLink, Frame, StreamOwner
@@ -73,6 +73,11 @@ class Streams:
         if frames >= self._allowed + _ALLOW_FRAMES and self._live_stream is not None:
             self._allowed = frames
             self._link.send(Allow(self._live_stream, frames))
+
+    def trimmed(self) -> None:
+        """A frame gave no audio. The engine schedules live turns by what their listeners have in hand."""
+        if self._live_stream is not None:
+            self._link.send(Trimmed(self._live_stream))
 
     def end_segment(self, stream: int) -> None:
         self.making[stream].popleft().ended = True

@@ -60,6 +60,14 @@ def test_a_stream_whose_frames_were_trimmed_does_not_sit_out():
     assert driver.step(0) == [0, 1]
 
 
+def test_a_prompt_waits_one_step_for_a_listener_about_to_run_dry_but_no_longer():
+    driver = Driver()
+    start(driver, 0)
+    driver.step(0), driver.step(0)
+    start(driver, 1)
+    assert [driver.step(0.5), driver.step(0.5)] == [[0], [0, 1]]
+
+
 def test_a_faster_listener_gets_more_frames():
     driver = Driver(limits=replace(LIMITS, batch_rows=1))
     start(driver, 0, frame_seconds=0.04)

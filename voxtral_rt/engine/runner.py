@@ -133,9 +133,8 @@ class Runner:
 
     def _decode(self, rows: Tensor, span: int) -> None:
         (slots, frames), sampled = rows.unbind(1), self.to_decode[: len(rows)]
-        pcm, history = self.networks.codec(
-            self._ops, sampled[:, None, :-1], self.history.index_select(0, slots), frames
-        )
+        history = self.history.index_select(0, slots)
+        pcm, history = self.networks.codec(self._ops, sampled[:, None, :-1], history, frames)
         self.history.index_copy_(0, slots.long(), history)
         self.pcm[: len(rows)] = pcm
         outcomes = (sampled[:, 0] == END).int() * Outcome.END.value

@@ -19,6 +19,7 @@ from voxtral_rt.model.params import Params
 # A smaller batch is a shorter step. So while any listener is this close to silence, the streams with that much audio
 # in hand sit out. They rejoin as their lead runs down, so under load the batch grows back by itself.
 _URGENT_SECONDS, _SAFE_SECONDS = 0.16, 0.4
+_CRITICAL_SECONDS = 0.03  # closer still, and prompts wait a step too; never two running, or they could starve
 _FILE_PREFILL_SHARE = 4  # beside live streams, file jobs get one part in this many of a step's prefill
 
 
@@ -42,6 +43,7 @@ class Scheduler:
         self._free_slots = list(range(limits.slots - 1, SCRATCH, -1))
         self._waiting_files: dict[Stream, None] = {}  # both are ordered sets
         self._starting: dict[Stream, None] = {}  # their first segment's prompt is not yet prefilled
+        self._prefill_put_off = False
 
         count = limits.slots
         self.clients, self.stream_ids = np.zeros(count, np.int64), np.zeros(count, np.int64)
@@ -115,7 +117,10 @@ class Scheduler:
 
         rows, tiles = self._limits.batch_rows, self._limits.prefill_tiles
         prefill = _Prefill()
-        self._prefill(prefill, live_starting, tiles, rows)
+        self._prefill_put_off = bool(
+            len(live) and self._deadlines[live[0]] < now + _CRITICAL_SECONDS and not self._prefill_put_off
+        )
+        self._prefill(prefill, live_starting, 0 if self._prefill_put_off else tiles, rows)
         live = live[: rows - len(prefill.finished)]
         file_rows = rows - len(prefill.finished) - len(live)
         earliest = self._deadlines[[*live[:1], *(tile[0] for tile in prefill.tiles[:1])]].min(initial=np.inf)

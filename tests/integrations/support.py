@@ -11,6 +11,7 @@ WRITTEN = [
     "**Sure!** It's $4.75 🎉",
     "## Steps\n- Open `notes.txt`\n- Ask Dr. Lane (at 5 p.m.)",
     '"Tea & cake" - see https://example.com/a_b... OK?',
+    "See [the docs](https://example.com/a) now! 🎉 Then call.",
 ]
 
 
@@ -19,8 +20,8 @@ def tokens(text):
     return re.findall(r"\s*\w{1,3}|\s*\S|\s+", text)
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
+async def until(condition, seconds=30):
+    async with asyncio.timeout(seconds):
         while not condition():
             await asyncio.sleep(0.005)
 

@@ -114,7 +114,8 @@ async def test_a_notice_that_is_not_interruptible_is_played_whole(paced):
         await bot.send(notice, frames.TTSSpeakFrame(LONG))
         await until(lambda: bot.speaker.audio)
         await bot.interrupt()
-    assert same_audio(bot.speaker.audio, audio) and " ".join(bot.history) == "We record calls."
+    assert same_audio(bot.speaker.audio, audio)
+    assert [word.text for word in bot.played(frames.TTSTextFrame)] == ["We", "record", "calls."]
 
 
 @pytest.mark.slow
@@ -123,7 +124,7 @@ async def test_a_notice_that_is_not_interruptible_is_played_whole(paced):
 async def test_the_history_holds_the_text_as_written(paced, text, mode):
     async with running(VoxtralTTSService(paced, speed=2, text_aggregation_mode=mode)) as bot:
         await bot.reply(text)
-    assert bot.history[0].split() == text.split() and not bot.errors
+    assert "".join(bot.history[0].split()) == "".join(text.split()) and not bot.errors  # the spacing is Pipecat's
     assert len({word.pts for word in bot.played(frames.TTSTextFrame)}) > 2
 
 

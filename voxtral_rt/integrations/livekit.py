@@ -6,20 +6,21 @@ from contextlib import aclosing
 from typing import Any
 
 from voxtral_rt.audio.formats import FORMATS
-from voxtral_rt.errors import EngineError, InvalidOptionError, OverloadedError, VoxtralError
+from voxtral_rt.errors import EngineError, OverloadedError, VoxtralError
+from voxtral_rt.integrations.options import check_options
 from voxtral_rt.integrations.reading import read
 from voxtral_rt.messages import SAMPLE_RATE
-from voxtral_rt.options import TurnOptions, require
+from voxtral_rt.options import require
 from voxtral_rt.runtime import Runtime
 from voxtral_rt.session import VoxtralSession
 
 try:
+    from livekit import rtc
     from livekit.agents import APIConnectionError, APIError, APIStatusError, APITimeoutError, tts, utils
     from livekit.agents.types import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, TimedString
 except ModuleNotFoundError as error:
     raise ImportError('The LiveKit plugin needs an extra. In a clone, run: pip install ".[livekit]"') from error
 
-_OPTIONS = ("voice", "language", "speed", "seed", "cfg", "noise_scale", "lexicon")
 _RATES = [entry.sample_rate for entry in FORMATS.values() if entry.name.startswith("pcm_")]
 
 
@@ -30,12 +31,11 @@ class VoxtralTTS(tts.TTS[Any]):
     """
 
     def __init__(self, runtime: Runtime, *, sample_rate: int = SAMPLE_RATE, **options: Any) -> None:
-        require("runtime", runtime, isinstance(runtime, Runtime), "a VoxtralRuntime")
         require("sample_rate", sample_rate, sample_rate in _RATES, f"one of {', '.join(map(str, _RATES))}")
         capabilities = tts.TTSCapabilities(streaming=True, aligned_transcript=True)
         super().__init__(capabilities=capabilities, sample_rate=sample_rate, num_channels=1)
         self._runtime = runtime
-        self._options: dict[str, Any] = {"format": f"pcm_{sample_rate}"}
+        self._options: dict[str, Any] = {}
         self._streams: set[tts.SynthesizeStream | tts.ChunkedStream] = set()
         self.update_options(**options)
 
@@ -49,9 +49,7 @@ class VoxtralTTS(tts.TTS[Any]):
 
     def update_options(self, **options: Any) -> None:
         """For the turns that begin from now on. A bad option raises, and changes nothing."""
-        if unknown := options.keys() - _OPTIONS:
-            raise InvalidOptionError(f"Unknown option {min(unknown)!r:.80}. The options are: {', '.join(_OPTIONS)}.")
-        self._runtime.check(TurnOptions(**self._options | options))
+        check_options(self._runtime, self._options | options)
         self._options = self._options | options
 
     def stream(self, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS) -> tts.SynthesizeStream:
@@ -96,7 +94,8 @@ class VoxtralTTS(tts.TTS[Any]):
             restart_timeout()
 
         try:
-            async with asyncio.timeout(None) as deadline, VoxtralSession(self._runtime, **self._options) as session:
+            session = VoxtralSession(self._runtime, format=f"pcm_{self.sample_rate}", **self._options)
+            async with asyncio.timeout(None) as deadline, session:
                 restart_timeout()
                 speech = session.say(text if isinstance(text, str) else tokens(text))
                 async with aclosing(read(speech, paced=not isinstance(text, str))) as pieces:
@@ -105,8 +104,8 @@ class VoxtralTTS(tts.TTS[Any]):
                         emitter.push_timed_transcript([TimedString(*word) for word in words])
                         if audio:
                             sounded = True
-                            emitter.push(audio)
-                            emitter.flush()  # or LiveKit would hold the rest of a frame back, and its words with it
+                            # As a frame: LiveKit would cut bytes up again, and hold some back with their words.
+                            emitter.push_frame(rtc.AudioFrame(audio, self.sample_rate, 1, len(audio) // 2))
         except TimeoutError:
             raise APITimeoutError(f"The engine gave no audio for {timeout:g} s.", retryable=not sounded) from None
         except VoxtralError as error:

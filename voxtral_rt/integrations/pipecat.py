@@ -10,9 +10,10 @@ from typing import Any
 
 from voxtral_rt.audio.formats import FORMATS
 from voxtral_rt.errors import AuthenticationError, EngineError, InvalidOptionError, OverloadedError, VoxtralError
-from voxtral_rt.integrations.reading import read, was_interrupted
+from voxtral_rt.integrations.options import OPTIONS, check_options
+from voxtral_rt.integrations.reading import TimedText, read, was_interrupted
 from voxtral_rt.messages import SAMPLE_RATE
-from voxtral_rt.options import TurnOptions, require
+from voxtral_rt.options import TurnOptions
 from voxtral_rt.runtime import Runtime
 from voxtral_rt.session import Speech, SpeechStream, VoxtralSession
 
@@ -23,11 +24,11 @@ try:
     from pipecat.services.tts_service import TextAggregationMode, TTSService
     from pipecat.transcriptions.language import Language
     from pipecat.utils.errors import ErrorCategory
+    from pipecat.utils.text.base_text_aggregator import TextType
     from pipecat.utils.types import NOT_GIVEN, NotGiven
 except ModuleNotFoundError as error:
     raise ImportError('The Pipecat service needs an extra. In a clone, run: pip install ".[pipecat]"') from error
 
-_OPTIONS = ("voice", "language", "speed", "seed", "cfg", "noise_scale", "lexicon")
 # Pipecat gives a service up for good after INVALID_REQUEST, so one bad text or setting is the application's error.
 _CATEGORIES: dict[type[Exception], ErrorCategory] = {
     OverloadedError: ErrorCategory.RATE_LIMIT,
@@ -69,16 +70,16 @@ class VoxtralTTSService(TTSService):
     _settings: VoxtralTTSSettings
 
     def __init__(self, runtime: Runtime, *, settings: TTSSettings | None = None, **kwargs: Any) -> None:
-        require("runtime", runtime, isinstance(runtime, Runtime), "a VoxtralRuntime")
-        options = {name: kwargs.pop(name, getattr(TurnOptions(), name)) for name in _OPTIONS}
-        stored = VoxtralTTSSettings(model=getattr(runtime, "model", None), **options)
+        options = {name: kwargs.pop(name, getattr(TurnOptions(), name)) for name in OPTIONS}
+        stored: TTSSettings = VoxtralTTSSettings(model=getattr(runtime, "model", None), **options)
         self._runtime = runtime
         self._check(stored, settings or TTSSettings())
         stored.apply_update(settings or TTSSettings())
         # The session cuts the text. Failures are reported by name, so silence is no reason to give the service up.
-        defaults = {"text_aggregation_mode": TextAggregationMode.TOKEN, "max_consecutive_zero_audio_contexts": 0}
+        kwargs.setdefault("text_aggregation_mode", TextAggregationMode.TOKEN)
+        kwargs.setdefault("max_consecutive_zero_audio_contexts", 0)
         super().__init__(
-            settings=stored, push_start_frame=True, push_stop_frames=True, push_text_frames=False, **defaults | kwargs
+            settings=stored, push_start_frame=True, push_stop_frames=True, push_text_frames=False, **kwargs
         )
         self._session: VoxtralSession | None = None
         self._contexts: dict[str, _Context] = {}
@@ -95,7 +96,7 @@ class VoxtralTTSService(TTSService):
     def language_to_service_language(self, language: Language) -> str:
         return language.value
 
-    async def setup(self, setup: FrameProcessorSetup) -> None:
+    async def setup(self, setup: FrameProcessorSetup) -> None:  # type: ignore[override]
         await super().setup(setup)
         if f"pcm_{self._sample_rate}" not in FORMATS:
             self._sample_rate = SAMPLE_RATE  # the transport resamples
@@ -141,7 +142,7 @@ class VoxtralTTSService(TTSService):
         if not (context := self._contexts.get(context_id)):
             context = await self._open(context_id, text if whole else None)
         sentence = not self._is_streaming_tokens or (
-            isinstance(source, frames.AggregatedTextFrame) and source.text_type != frames.TextType.TOKEN
+            isinstance(source, frames.AggregatedTextFrame) and source.text_type != TextType.TOKEN
         )
         if isinstance(context.speech, SpeechStream) and not context.text_ended:
             with suppress(VoxtralError):  # it also fails the turn, whose reader reports it
@@ -172,7 +173,7 @@ class VoxtralTTSService(TTSService):
     async def on_audio_context_completed(self, context_id: str) -> None:
         self._contexts.pop(context_id, None)
 
-    async def _update_settings(self, delta: TTSSettings) -> dict[str, Any]:
+    async def _update_settings(self, delta: TTSSettings) -> dict[str, Any]:  # type: ignore[override]
         try:
             self._check(self._settings, delta)
         except VoxtralError as error:
@@ -184,14 +185,12 @@ class VoxtralTTSService(TTSService):
         options = settings.given_fields() | delta.given_fields()
         if options.pop("model") != settings.model:
             raise InvalidOptionError("The model is the runtime's, and cannot be set here.")
-        if unknown := options.keys() - _OPTIONS:
-            raise InvalidOptionError(f"Unknown setting {min(unknown)!r:.80}. The settings are: {', '.join(_OPTIONS)}.")
-        self._runtime.check(TurnOptions(**options))
+        check_options(self._runtime, options)
 
     async def _open(self, context_id: str, whole_text: str | None) -> _Context:
         assert self._session
         context = self._contexts[context_id] = _Context(text_ended=whole_text is not None)
-        options = {name: getattr(self._settings, name) for name in _OPTIONS}
+        options = {name: getattr(self._settings, name) for name in OPTIONS}
         options["interruptible"] = self._tts_contexts[context_id].interruptible
         try:
             say, say_stream = self._session.say, self._session.say_stream
@@ -214,10 +213,13 @@ class VoxtralTTSService(TTSService):
                     if audio:
                         frame = frames.TTSAudioRawFrame(audio, self.sample_rate, 1, context_id=context_id)
                         await self.append_to_audio_context(context_id, frame)
-                    if not context.text_ended and speech.segments and not speech.text[speech.segments[-1].end :].strip():
+                    if (
+                        not context.text_ended
+                        and speech.segments
+                        and not speech.text[speech.segments[-1].end :].strip()
+                    ):
                         await self._end_sentence(context_id)  # the LLM has paused there
-                    times = [(part, word.start_seconds) for word in words for part in word.text.split()]
-                    await self.add_word_timestamps(times, context_id)
+                    await self.add_word_timestamps(_word_times(words), context_id)
             if not was_interrupted(speech):
                 await self.remove_audio_context(context_id)
                 await speech
@@ -254,3 +256,8 @@ class VoxtralTTSService(TTSService):
         for reader in list(self._readers):
             await self.cancel_task(reader)
         self._contexts.clear()
+
+
+def _word_times(words: list[TimedText]) -> list[tuple[str, float]]:
+    """Pipecat finds each word in its own copy of the text. It takes lone symbols along, and would repeat them."""
+    return [(part, word.start_seconds) for word in words for part in word.text.split() if any(map(str.isalnum, part))]

@@ -1,6 +1,7 @@
 """Reading a turn for a framework, which takes audio without limit and keeps its own time for the words."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import NamedTuple, cast
@@ -9,6 +10,7 @@ from voxtral_rt.options import LEAD_SECONDS
 from voxtral_rt.session import AudioChunk, Speech
 
 _NOTICE_SECONDS = 0.5  # an estimated word is held until this long before it plays, in case its time improves
+_CLOSERS = re.compile(r"(?:\]\([^\s)]*\))?[^\w\s]*(?!\S)|")  # unspoken markup that clings to a word's end
 
 
 class TimedText(NamedTuple):
@@ -38,7 +40,10 @@ class _Transcript:
             if word.start_seconds >= (sent_seconds if segment.final else min(sent_seconds, notice)):
                 break
             self._word += 1
-            due += self._take(word.end, word.start_seconds + delay, word.end_seconds + delay)
+            closers = _CLOSERS.match(self._speech.text, word.end) if word.text else None
+            due += self._take(
+                closers.end() if closers else word.end, word.start_seconds + delay, word.end_seconds + delay
+            )
         return due
 
     def rest(self, delay: float) -> list[TimedText]:

@@ -83,6 +83,7 @@ def test_an_interruption_silences_it_and_the_next_turn_is_heard(page, transport)
     assert np.abs(recording(page)).max() > 0.05
 
 
+@pytest.mark.slow
 @both
 def test_speaking_interrupts_it(page, transport, microphone_file):
     choose(page, transport)
@@ -111,7 +112,7 @@ def test_arabic_runs_from_the_right_on_a_phone_and_a_refusal_is_shown(page):
     page.set_viewport_size({"width": 320, "height": 700})
     say(page, "مرحبًا، وشكرًا على اتصالك.")
     reach(page, "failed")  # mini has only English
-    assert "Arabic" in page.inner_text("#problem")
+    assert "cannot say" in page.inner_text("#problem")
     assert page.locator("#text:dir(rtl), #captions:dir(rtl)").count() == 2
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 

@@ -119,6 +119,7 @@ class Microphone(MediaStreamTrack):
         return frame
 
 
+@pytest.mark.slow
 async def test_speech_in_the_microphone_is_announced_and_a_bang_is_not(server, mini_runtime):
     pytest.importorskip("onnxruntime", reason="needs the vad extra")
     async with VoxtralSession(mini_runtime) as session:

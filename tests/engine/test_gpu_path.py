@@ -124,6 +124,7 @@ def test_the_self_check_names_a_wrong_part_and_the_way_round_it(operator, part):
 def test_the_self_check_leaves_the_engine_fit_for_use():
     driver = Driver(noise=golden_noise)
     self_check(driver.engine, graphed=False)
+    assert driver.engine.self_checked
     check_golden_batch(driver)
 
 

@@ -28,6 +28,7 @@ def choose_device(name: str) -> torch.device:
         cause = f"{count} CUDA devices are visible" if torch.version.cuda else "this PyTorch was built without CUDA"
         raise DeviceError(f"The device {name} is not available: {cause}. Use device='cpu' (--device cpu).")
     torch.cuda.set_device(index)  # Triton launches on the current device
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False  # rounded partial sums flip codes
     return torch.device("cuda", index)
 
 

@@ -5,6 +5,7 @@ behind it, until audio leaves the plugin, and until it reaches the output of a r
 """
 
 import asyncio
+import logging
 import random
 import statistics
 import time
@@ -107,6 +108,7 @@ async def livekit(runtime: Runtime) -> None:
 
 async def main() -> None:
     logger.remove()
+    logging.disable(logging.WARNING)  # LiveKit warns of each turn that is interrupted this early
     async with PacedRuntime(step_seconds=0.001) as runtime:
         for subject in (bare, pipecat, livekit):
             await subject(runtime)

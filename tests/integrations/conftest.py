@@ -15,7 +15,7 @@ async def remote(server):  # noqa: F811
         yield runtime
 
 
-@pytest.fixture(params=["local", "remote"])
+@pytest.fixture(params=["local", pytest.param("remote", marks=pytest.mark.slow)])
 def runtime(request, paced, remote):  # noqa: F811
     return paced if request.param == "local" else remote
 

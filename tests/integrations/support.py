@@ -11,7 +11,7 @@ WRITTEN = [
     "**Sure!** It's $4.75 🎉",
     "## Steps\n- Open `notes.txt`\n- Ask Dr. Lane (at 5 p.m.)",
     '"Tea & cake" - see https://example.com/a_b... OK?',
-    "See [the docs](https://example.com/a) now! 🎉 Then call.",
+    "See [the docs](https://example.com/a) now ! 🎉 Then call ?",
 ]
 
 

@@ -74,6 +74,7 @@ async def test_the_engine_stays_near_the_listener_and_stops_with_the_session(pac
     assert ((await paced.stats()).frames - before) * 0.08 < call.speaker.seconds + 6  # the whole text takes 30 s
 
 
+@pytest.mark.slow
 async def test_a_pause_in_the_text_is_no_timeout_and_is_not_counted_as_heard(paced):
     async with running(new_session(VoxtralTTS(paced), **connecting(timeout=1.5))) as call:
         call.reply("Let me see. ", resume := asyncio.Event(), LONG)
@@ -171,6 +172,7 @@ async def test_bad_text_is_not_retried(runtime):
     assert (caught.value.status_code, caught.value.retryable) == (400, False)
 
 
+@pytest.mark.slow
 async def test_a_dead_engine_is_reported_and_the_history_holds_what_was_played(narrow):
     async with running(new_session(VoxtralTTS(narrow))) as call:
         reply = call.reply(LONG)
@@ -192,3 +194,11 @@ async def test_a_stuck_engine_times_out(narrow):
             await collect(streamed(VoxtralTTS(narrow), "Hi.", conn_options=APIConnectOptions(max_retry=0, timeout=0.1)))
     finally:
         os.kill(narrow.engine_pid, signal.SIGCONT)
+
+
+async def test_a_prepared_greeting_needs_no_engine(narrow):
+    async with VoxtralSession(narrow) as other:
+        await other.prepare("Welcome.")
+        await other.say_stream().admitted()
+        audio, words = await collect(VoxtralTTS(narrow).synthesize("Welcome."))
+    assert any(audio) and words == ["Welcome."]

@@ -72,6 +72,7 @@ async def test_the_engine_stays_near_the_listener_and_stops_with_the_pipeline(pa
     assert ((await paced.stats()).frames - before) * 0.08 < bot.speaker.seconds + 6  # the whole text takes 30 s
 
 
+@pytest.mark.slow
 async def test_what_was_said_before_a_pause_survives_a_barge_in(paced):
     async with running(VoxtralTTSService(paced, speed=2, stop_frame_timeout_s=60)) as bot:
         await bot.reply("Let me check that. ", end=False)
@@ -188,6 +189,7 @@ async def test_bad_text_fails_its_turn_alone(paced):
     assert bot.history[-1] == "Hello." and set(bot.history) <= {"🎉", "Hello."}
 
 
+@pytest.mark.slow
 async def test_a_dead_engine_is_an_error_frame_and_the_history_holds_what_was_played(narrow):
     async with running(VoxtralTTSService(narrow)) as bot:
         await bot.reply(LONG)
@@ -201,6 +203,7 @@ async def test_a_dead_engine_is_an_error_frame_and_the_history_holds_what_was_pl
     await assert_heard(narrow, bot.history[0], LONG, seconds)
 
 
+@pytest.mark.slow
 async def test_a_slow_engine_is_waited_for(narrow):
     async with running(VoxtralTTSService(narrow, speed=2, stop_frame_timeout_s=0.5)) as bot:
         os.kill(narrow.engine_pid, signal.SIGSTOP)
@@ -210,3 +213,13 @@ async def test_a_slow_engine_is_waited_for(narrow):
         finally:
             os.kill(narrow.engine_pid, signal.SIGCONT)
     assert bot.history == ["Hello."] and bot.speaker.audio and not bot.errors
+
+
+async def test_a_prepared_greeting_needs_no_engine_and_silent_turns_can_give_the_service_up(narrow):
+    tts = VoxtralTTSService(narrow, speed=2, max_consecutive_zero_audio_contexts=3)
+    async with running(tts) as bot, VoxtralSession(narrow) as other:
+        await other.prepare("Welcome.", speed=2)
+        await other.say_stream().admitted()
+        await bot.send(*map(frames.TTSSpeakFrame, ["Welcome.", "One.", "Two.", "Three."]))
+        await until(lambda: not tts.is_usable)
+    assert bot.history == ["Welcome."] and bot.speaker.audio

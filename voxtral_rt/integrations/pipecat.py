@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import unicodedata
 import uuid
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
@@ -152,6 +153,8 @@ class VoxtralTTSService(TTSService):
         if sentence or whole:
             await self._end_sentence(context_id)
         await self.start_tts_usage_metrics(text)
+        if not whole:
+            await asyncio.sleep(0)  # Pipecat would work through a burst of tokens before any audio got its turn
         yield None
 
     async def flush_audio(self, context_id: str | None = None) -> None:
@@ -259,5 +262,6 @@ class VoxtralTTSService(TTSService):
 
 
 def _word_times(words: list[TimedText]) -> list[tuple[str, float]]:
-    """Pipecat finds each word in its own copy of the text. It takes lone symbols along, and would repeat them."""
-    return [(part, word.start_seconds) for word in words for part in word.text.split() if any(map(str.isalnum, part))]
+    """Pipecat finds each word in its own copy of the text. It waits for a lone mark, but would repeat a lone symbol."""
+    parts = ((part, word.start_seconds) for word in words for part in word.text.split())
+    return [(part, start) for part, start in parts if any(unicodedata.category(char)[0] in "LNP" for char in part)]

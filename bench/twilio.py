@@ -1,4 +1,4 @@
-"""What the Twilio bridge costs: `python -m bench.twilio calls COUNT [--barge-in]`, or `python -m bench.twilio barge_in`.
+"""What the Twilio bridge costs: `python -m bench.twilio calls COUNT [--barge-in]`, or `... barge_in`.
 
 `calls` runs the bot in a process of its own on the stand-in engine, and the simulator in this one. The bot never stops
 speaking, so any break in what a caller hears is a gap. `barge_in` runs `mini`, which also speaks for the caller.
@@ -79,9 +79,11 @@ async def calls(count: int, barge_in: bool) -> None:
     await child.wait()
     assert all(phone.spans for phone in phones), "a call heard nothing"
     gaps = sum(len(phone.spans) - 1 + (phone.seconds - phone.spans[-1][1] > 0.1) for phone in phones)
+    starts = sum(len(phone.spans) > 1 and phone.spans[0][1] - phone.spans[0][0] < 0.5 for phone in phones)
     first = [1e3 * phone.spans[0][0] for phone in phones]
     print(
-        f"{count} calls, barge_in={barge_in}: {gaps} gaps in {sum(phone.played_seconds for phone in phones):.0f} s, "
+        f"{count} calls, barge_in={barge_in}: {gaps} gaps in {sum(phone.played_seconds for phone in phones):.0f} s "
+        f"({starts} in a call's first half second), "
         f"{cpu / MEASURED_SECONDS:.0%} of a core, {memory / 2**20:.0f} MiB; stream's start to first audio: median "
         f"{statistics.median(first):.0f} ms, worst {max(first):.0f} ms (simulator: {own_cpu / MEASURED_SECONDS:.0%})"
     )
@@ -112,9 +114,7 @@ async def barge_in() -> None:
             else:
                 print(f"missed: {text}")
     print(f"caller's first sound to clear: median {statistics.median(delays):.0f} ms, worst {max(delays):.0f} ms")
-    print(
-        f"played_seconds off the simulator's count: median {statistics.median(errors):.0f} ms, worst {max(errors):.0f} ms"
-    )
+    print(f"error of played_seconds: median {statistics.median(errors):.0f} ms, worst {max(errors):.0f} ms")
 
 
 if __name__ == "__main__":

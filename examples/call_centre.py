@@ -22,7 +22,7 @@ MENU = {"1": "We are open from Monday to Friday."}
 SCRIPT = {
     "order": "Your order has been shipped and will arrive soon. I have sent a message to your phone. "
     "Is there anything else I can do for you?",
-    "payment": "Your payment was received this morning.",
+    "card": "Your new card should arrive next week.",
 }
 PROMPT = "You answer a shop's telephone. Reply in one or two short, plain English sentences. You know this: "
 PROMPT += " ".join([*MENU.values(), *SCRIPT.values()])

@@ -5,13 +5,13 @@ import asyncio
 from voxtral_rt import VoxtralSession
 from voxtral_rt.telephony import SimulatedCall
 
-QUESTIONS = ["Can you tell me if my order has been shipped?", "And what about my payment this morning?"]
+QUESTIONS = ["I would like to know where my order is.", "I would also like a new card please."]
 
 
 async def place_call(app, runtime, recording):
     # The caller borrows the bot's voice. `play` also takes the path of a WAV file.
     async with VoxtralSession(runtime, format="pcm_8000", live=False, seed=1) as voice:
-        order, payment = [b"".join([chunk.data async for chunk in voice.say(text)]) for text in QUESTIONS]
+        order, card = [b"".join([chunk.data async for chunk in voice.say(text)]) for text in QUESTIONS]
 
     async with SimulatedCall.to(app) as phone:
         await hear_out(phone)
@@ -20,7 +20,7 @@ async def place_call(app, runtime, recording):
         await phone.play(order)
         await phone.wait_for_speech()
         await asyncio.sleep(2.5)
-        await phone.play(payment)  # over the bot
+        await phone.play(card)  # over the bot
         await hear_out(phone)
         await phone.press("0")
         await phone.wait_for_hang_up()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import re
 import secrets
 import signal
@@ -104,6 +105,7 @@ class TwilioApp(Starlette):
         """Serve until SIGINT or SIGTERM, then drain. A second signal ends the calls at once."""
         async with self.listen(host, port) as address, anyio.create_task_group() as group:
             with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+                gc.freeze()  # a full collection over all that start-up made is long enough to be heard
                 logger.info("Listening at %s for the webhook %s", address, self.webhook_url)
                 await anext(signals)
 

@@ -54,7 +54,8 @@ class Call:
         self.parameters = {name: value for name, value in parameters.items() if name not in RESERVED_PARAMETERS}
         self._detector = SpeechDetector(line.RATE, session.interrupt, self._on_utterance) if barge_in else None
         self._audio, self._inputs = bytearray(), deque[Key | Utterance](maxlen=_UNREAD_INPUTS)
-        self._has_audio, self._has_input = asyncio.Event(), asyncio.Event()
+        self._has_input = asyncio.Event()
+        self._reader: asyncio.Future[None] | None = None  # cheaper than an event, fifty times a second
         self._reading = self._warned = False
         self._over = asyncio.Event()
         self._next_verb: Element | None = None  # what Twilio does after the stream; None is the fallback
@@ -70,15 +71,15 @@ class Call:
         """The caller's audio as mono int16 at 8 kHz, from the first that is unread until the call ends."""
         if self._reading:
             raise UsageError("The call's audio can have one reader at a time.")
-        self._reading = True
+        self._reading, loop = True, asyncio.get_running_loop()
         try:
             while self._audio or not self.ended:
                 if self._audio:
                     unread, self._audio = self._audio, bytearray()
                     yield line.decode(unread)
                 else:
-                    self._has_audio.clear()
-                    await self._has_audio.wait()
+                    self._reader = loop.create_future()
+                    await self._reader
         finally:
             self._reading = False
 
@@ -140,8 +141,13 @@ class Call:
             self._next_verb = next_verb
             if self._detector:
                 self._detector.close()
-            for event in (self._over, self._has_audio, self._has_input):
-                event.set()
+            self._over.set()
+            self._has_input.set()
+            self._wake_reader()
+
+    def _wake_reader(self) -> None:
+        if self._reader and not self._reader.done():
+            self._reader.set_result(None)
 
     def _on_audio(self, mulaw: bytes) -> None:
         self._audio += mulaw
@@ -150,7 +156,7 @@ class Call:
             if self._reading and not self._warned:
                 self._warned = True
                 logger.warning("Call %s: its reader is a minute behind, so the oldest audio is dropped.", self.sid)
-        self._has_audio.set()
+        self._wake_reader()
         if self._detector:
             self._detector.push(line.decode(mulaw))
 

@@ -42,7 +42,8 @@ class Caller(Socket):
         self.channel.send(json.dumps({"type": type, **fields}, ensure_ascii=False))
 
     async def receive(self):
-        return await asyncio.wait_for(self._events.get(), 60)
+        async with asyncio.timeout(60):
+            return await self._events.get()
 
     async def more_packets(self, count):
         wanted = len(self.packets) + count

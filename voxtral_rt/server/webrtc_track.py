@@ -73,7 +73,7 @@ class SpeechTrack(MediaStreamTrack):
     async def recv(self) -> av.Packet:  # type: ignore[type-arg]
         now = time.monotonic()
         if self._origin is None:
-            self._origin = now
+            self._origin = now - now % _PACKET_SECONDS  # all tracks share their deadlines, and so the loop's wake-ups
         due = int((now - self._origin) / _PACKET_SECONDS)
         if due - self._number > _MAX_BURST_PACKETS:
             self._number = due

@@ -91,7 +91,8 @@ export async function createToken(server, { apiKey, expiresInSeconds, timeoutMs 
  * @param {any} body The reply's JSON, if it was JSON.
  */
 export function refusal({ url, status }, body) {
-  const { code = "connection_failed", message = `${url} gave an unexpected reply (HTTP ${status}).` } = body?.error ?? {};
+  const { code = "connection_failed", message = `${url} gave an unexpected reply (HTTP ${status}).` } =
+    body?.error ?? {};
   return new VoxtralError(code, message, { retryable: status === 429 || status >= 500 });
 }
 

@@ -58,7 +58,11 @@ export class Peer {
     await this.connection.setLocalDescription();
     if (iceServers.length) await this.#gathered(); // otherwise the server has no use for our candidates
     const body = this.connection.localDescription?.sdp;
-    const reply = await this.#request({ method: "POST", headers: { ...headers, "Content-Type": "application/sdp" }, body });
+    const reply = await this.#request({
+      method: "POST",
+      headers: { ...headers, "Content-Type": "application/sdp" },
+      body,
+    });
     const resource = new URL(reply.headers.get("Location") ?? "", this.url);
     this.#hangUp = () => void fetch(resource, { method: "DELETE", headers, keepalive: true }).catch(() => {});
     const sdp = await reply.text();

@@ -142,7 +142,7 @@ export class WebRTCPlayer {
     if (runs.length) this.gaps++;
     runs.push({ at: now + this.#bufferMs + 1000 * (baseLatency + outputLatency), fromMs, toMs: Infinity });
     this.#latest = runs;
-    const waitMs = now < this.#stoppedAt + TAIL_MS ? Math.max(this.#bufferMs - PACKET_MS, 0) : 0;
+    const waitMs = Math.max(Math.min(this.#bufferMs - PACKET_MS, this.#stoppedAt + TAIL_MS - now), 0);
     this.#volume.gain.setTargetAtTime(1, currentTime + waitMs / 1000, FADE_SECONDS);
   }
 

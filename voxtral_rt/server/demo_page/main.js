@@ -31,10 +31,7 @@ function connect() {
       return link;
     },
     (error) => {
-      if (linking !== attempt) return;
-      linking = undefined;
-      showLink("failed", "Not connected");
-      showProblem(error);
+      if (linking === attempt) showDisconnected(error);
     },
   );
   return (linking = attempt);
@@ -50,13 +47,12 @@ async function speak(streamed) {
     const ready = await (linking ?? connect());
     await ready?.client.connect(); // again after an idle spell, so that the figures leave it out
     if (!ready || turn !== mine) return;
-    showLink("connected", ready.name);
     const settings = { voice: $("voice").value, language: $("language").value || undefined };
     mine.speech = ready.client.say(streamed ? asTokens(text) : text, settings);
     await stage.follow(mine.speech, ready.player, { language: settings.language, cause: () => mine.cause });
   } catch (error) {
-    if (error.code?.startsWith("connection_")) showLink("failed", "Not connected");
-    showProblem(error);
+    if (/^(connection_|shutting_down)/.test(error.code)) return showDisconnected(error);
+    if (error.code !== "closed") showProblem(error); // by a change of transport
   } finally {
     if (turn === mine) setTurn(undefined);
   }
@@ -112,7 +108,11 @@ function showServer({ model, voice, voices, languages }) {
   stage.showModel(model);
   const names = new Intl.DisplayNames("en", { type: "language" });
   const options = languages.map((code) => new Option(names.of(code), code));
-  fill($("voice"), voices.map((name) => new Option(name.replaceAll("_", " "), name)), voice);
+  fill(
+    $("voice"),
+    voices.map((name) => new Option(name.replaceAll("_", " "), name)),
+    voice,
+  );
   fill($("language"), options, languages.includes("en") ? "en" : languages[0]);
   showSamples();
 }
@@ -141,6 +141,13 @@ function showSamples() {
 function showLink(state, label) {
   $("link").dataset.state = state;
   $("link").textContent = label;
+}
+
+/** The next turn starts afresh, so Auto chooses again. */
+function showDisconnected(error) {
+  linking = undefined;
+  showLink("failed", "Not connected");
+  showProblem(error);
 }
 
 function showProblem(error) {

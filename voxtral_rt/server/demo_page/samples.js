@@ -9,12 +9,28 @@ export const SAMPLES = {
       "The last train had gone, and the station was quiet. An old man sat under the clock with a small brown dog. " +
       "He had come every night for a year, and nobody knew why. Then, one cold evening, a light came down the line.",
   },
-  fr: { Accueil: "Bonjour, et merci de votre appel. Votre colis arrivera demain matin. Vous pouvez m’interrompre à tout moment." },
-  es: { Saludo: "Hola, y gracias por llamar. Su paquete llegará mañana por la mañana. Puede interrumpirme cuando quiera." },
-  de: { Begrüßung: "Guten Tag, und danke für Ihren Anruf. Ihr Paket kommt morgen früh. Sie können mich jederzeit unterbrechen." },
-  it: { Saluto: "Buongiorno, e grazie per la chiamata. Il suo pacco arriverà domattina. Può interrompermi quando vuole." },
-  pt: { Saudação: "Olá, e obrigado pela sua chamada. A sua encomenda chega amanhã de manhã. Pode interromper quando quiser." },
-  nl: { Begroeting: "Goedendag, en bedankt voor uw telefoontje. Uw pakket komt morgenochtend. U kunt mij altijd onderbreken." },
+  fr: {
+    Accueil:
+      "Bonjour, et merci de votre appel. Votre colis arrivera demain matin. Vous pouvez m’interrompre à tout moment.",
+  },
+  es: {
+    Saludo: "Hola, y gracias por llamar. Su paquete llegará mañana por la mañana. Puede interrumpirme cuando quiera.",
+  },
+  de: {
+    Begrüßung:
+      "Guten Tag, und danke für Ihren Anruf. Ihr Paket kommt morgen früh. Sie können mich jederzeit unterbrechen.",
+  },
+  it: {
+    Saluto: "Buongiorno, e grazie per la chiamata. Il suo pacco arriverà domattina. Può interrompermi quando vuole.",
+  },
+  pt: {
+    Saudação:
+      "Olá, e obrigado pela sua chamada. A sua encomenda chega amanhã de manhã. Pode interromper quando quiser.",
+  },
+  nl: {
+    Begroeting:
+      "Goedendag, en bedankt voor uw telefoontje. Uw pakket komt morgenochtend. U kunt mij altijd onderbreken.",
+  },
   ar: { ترحيب: "مرحبًا، وشكرًا على اتصالك. سيصل طلبك صباح الغد. يمكنك مقاطعتي في أي وقت، وسأعرف الكلمات التي سمعتها." },
   hi: { अभिवादन: "नमस्ते, कॉल करने के लिए धन्यवाद। आपका पार्सल कल सुबह पहुँचेगा। आप मुझे कभी भी रोक सकते हैं।" },
 };

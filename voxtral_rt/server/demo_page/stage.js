@@ -19,7 +19,9 @@ export class Stage {
 
   showModel(name) {
     $("model").textContent = `Model: ${name}`;
-    $("model-note").textContent = Object.hasOwn(MODEL_NOTES, name) ? MODEL_NOTES[name] : "This server’s own checkpoint.";
+    $("model-note").textContent = Object.hasOwn(MODEL_NOTES, name)
+      ? MODEL_NOTES[name]
+      : "This server’s own checkpoint.";
   }
 
   /** Resolves when the turn has ended, and rejects if it fails. `cause()` may say what interrupted it. */

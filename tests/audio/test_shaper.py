@@ -91,10 +91,15 @@ def test_a_change_of_speed_keeps_the_last_sound(speed, frames):
     assert 2 * spectrum[400:600].sum() / (RATE // 4) > 0.4 * np.sum(tone(0.04, 2_000) ** 2) / speed
 
 
-@pytest.mark.parametrize("speed", SPEEDS)
-def test_every_frame_gives_audio_at_every_speed(speed):
-    sizes = [len(part) for part in map(Shaper(speed=speed).push, cut(voice(0.8)))]
-    assert min(sizes) >= 0.49 * FRAME / speed
+@pytest.mark.parametrize("speed", [*SPEEDS, 0.95, 1.05, 1.7])
+@pytest.mark.parametrize("quiet_seconds", [0, 0.1, 0.4])
+def test_frames_that_come_just_in_time_leave_no_gap_at_any_speed(speed, quiet_seconds):
+    frames = cut(np.concatenate((silence(quiet_seconds), voice(4 - quiet_seconds))))
+    sizes = np.array([len(part) for part in map(Shaper(speed=speed).push, frames)])
+    first = np.flatnonzero(sizes)[0]
+    assert first <= quiet_seconds / 0.08 + 2
+    given = np.cumsum(sizes[first:])
+    assert np.all(given >= np.arange(1, len(given) + 1) * FRAME / speed)
 
 
 @pytest.mark.parametrize("speed", [float("nan"), float("inf"), 0, 0.49, 2.01])

@@ -15,6 +15,7 @@ MAX_TRIM = 12 * FRAME_SAMPLES
 _SILENT, _LOUD = amplitude(-50), amplitude(-30)
 _STANDS_OUT = amplitude(10)
 _SOFT_ONSET_BLOCKS = 4
+_TEMPO_JITTER = BLOCK * 3 // 2  # atempo's output runs this far ahead of or behind an even pace
 _FADE: Samples = np.sin(np.linspace(0, np.pi / 2, SAMPLE_RATE // 100, dtype=np.float32)) ** 2
 
 _PARAGRAPH_PAUSE, _WORD_PAUSE = 0.7, 0.04
@@ -29,6 +30,7 @@ class Shaper:
     """
 
     _lead_in: Samples | None  # held until speech begins, then None
+    _opening: Samples | None  # stretched, and held until it would outlast the wait for the next frame; then None
 
     def __init__(self, gain: float = 1.0, speed: float = 1.0) -> None:
         if not MIN_SPEED <= speed <= MAX_SPEED:
@@ -61,7 +63,7 @@ class Shaper:
         """The rest of the segment, ending in silence even if the model stopped in the middle of a sound."""
         rest = NO_SAMPLES if self._lead_in is None else self._stretch(self._lead_in[-FRAME_SAMPLES:])
         if self._tempo:
-            rest = np.concatenate((rest, self._tempo.flush()))
+            rest = np.concatenate((rest if self._opening is None else self._opening, self._tempo.flush()))
         rest = self._give(rest)
         if self._recent:
             # The last 10 ms run backwards and fade, so no frame is ever held back in case it is the last.
@@ -85,15 +87,23 @@ class Shaper:
         return np.zeros(count, np.float32)
 
     def _reset(self) -> None:
-        self._lead_in = NO_SAMPLES
+        self._lead_in = self._opening = NO_SAMPLES
         self._tempo = None if self._speed == 1 else Filter("atempo", f"{float(self._speed)}")
         self._fade = _FADE  # the part of the fade-in still to apply
         self._limiter = Limiter()
         self._recent: deque[Samples] = deque(maxlen=9)  # spans the longest pause
 
     def _stretch(self, samples: Samples) -> Samples:
+        if not self._tempo:
+            return samples
         # atempo gives its output in blocks sized by its input, so it would keep a whole frame back.
-        return self._tempo.push(samples, at_a_time=BLOCK) if self._tempo else samples
+        samples = self._tempo.push(samples, at_a_time=BLOCK)
+        if self._opening is not None:
+            samples = self._opening = np.concatenate((self._opening, samples))
+            if len(samples) < FRAME_SAMPLES / self._speed + _TEMPO_JITTER:
+                return NO_SAMPLES
+            self._opening = None
+        return samples
 
     def _give(self, samples: Samples) -> Samples:
         """Fade in, limit and count `samples`, which must be ours to change."""

@@ -120,11 +120,12 @@ async def latency(address: str, text: str) -> None:
 async def streams(server: psutil.Process, address: str, options: argparse.Namespace) -> None:
     """Each caller hears turn after turn, in real time, and asks for the next as the last one ends."""
     rate, gaps, first_audio, heard = FORMATS[options.format].sample_rate, [], [], [0.0]
+    refusals = []
     settings = {"format": options.format, "binary": not options.json, "paced": options.paced, "timings": options.paced}
 
     async def call(number: int) -> None:
         await asyncio.sleep(options.ramp * number / options.streams)
-        text = " ".join((SENTENCES * 2)[number % 4 :][:3])
+        text = " ".join((SENTENCES * 2)[number % 4 :][:3])[: options.chars]
         async with connect(f"ws://{address}{REALTIME_PATH}", proxy=None, compression=None, close_timeout=0) as socket:
             await socket.send(json.dumps({"type": "session.update", "session": settings}))
             await socket.recv(), await socket.recv()
@@ -138,6 +139,10 @@ async def streams(server: psutil.Process, address: str, options: argparse.Namesp
                         seconds = event["samples"] / rate
                     elif event["type"] == "speech.timings":
                         continue
+                    elif event["type"] == "error" and event["error"]["name"] == "overloaded":
+                        refusals.append(turn)
+                        dry_at = time.monotonic() + event["error"]["retry_after_ms"] / 1000
+                        break
                     else:
                         assert event["type"] == "speech.audio.done", event
                         break
@@ -166,15 +171,15 @@ async def streams(server: psutil.Process, address: str, options: argparse.Namesp
             group.create_task(call(number))
         await asyncio.sleep(options.ramp)
         cpu, audio, memory = sum(server.cpu_times()[:2]), heard[0], []
-        for _ in range(4):
-            await asyncio.sleep(options.seconds / 4)
+        for _ in range(6):
+            await asyncio.sleep(options.seconds / 6)
             memory.append(round(server.memory_info().rss / 2**20))
         cpu, audio = sum(server.cpu_times()[:2]) - cpu, heard[0] - audio
         for task in asyncio.all_tasks() - {asyncio.current_task()}:
             task.cancel()
     median, slow = (1000 * statistics.quantiles(first_audio, n=100)[index] for index in (49, 98))
     print(
-        f"{options.streams} streams, {settings}: {len(gaps)} gaps in {len(first_audio)} turns; "
+        f"{options.streams} streams, {settings}: {len(gaps)} gaps in {len(first_audio)} turns, {len(refusals)} refused; "
         f"{audio / options.seconds:.0f} s of audio a second on {cpu / options.seconds:.0%} of a core; "
         f"first audio median {median:.0f} ms, p99 {slow:.0f} ms; memory {memory} MiB"
     )
@@ -187,14 +192,16 @@ def main() -> None:
     parser.add_argument("measure", choices=["latency", "streams"])
     parser.add_argument("--format", choices=FORMATS, default="pcm_24000")
     parser.add_argument("--streams", type=int, default=500)
+    parser.add_argument("--max-streams", type=int, default=2000, help="lower it to measure overload")
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--ramp", type=float, default=12, help="seconds over which the callers arrive")
     parser.add_argument("--json", action="store_true", help="base64 in JSON instead of binary frames")
     parser.add_argument("--paced", action="store_true", help="pacing and timings, as our own clients ask")
-    parser.add_argument("--chars", type=int, default=40, help="the length of the text, for latency")
+    parser.add_argument("--chars", type=int, help="a turn's text: by default 40 for latency, and three sentences")
     options = parser.parse_args()
+    os.environ["VOXTRAL_RT_MAX_STREAMS"] = str(options.max_streams)
     with pinned_server(0.01 if options.measure == "latency" else STEP_SECONDS) as (server, address):
-        text = (" ".join(SENTENCES * 500))[: options.chars]
+        text = (" ".join(SENTENCES * 500))[: options.chars or 40]
         uvloop.run(latency(address, text) if options.measure == "latency" else streams(server, address, options))
 
 

@@ -57,6 +57,7 @@ async def test_it_is_ready_after_warm_up_and_logs_no_text_or_key():
     assert [record["chars"] for record in records if record["event"] == "turn"] == [len(words)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere one worker may take every connection")
 async def test_workers_share_metrics_are_replaced_and_drain():
     with serve_process("--workers", 2, command=STAND_IN) as server:
@@ -89,6 +90,7 @@ async def test_workers_share_metrics_are_replaced_and_drain():
     await assert_gone(children)
 
 
+@pytest.mark.slow
 async def test_workers_end_with_their_parent():
     with serve_process("--workers", 2, command=STAND_IN) as server:
         children = psutil.Process(server.process.pid).children()

@@ -7,6 +7,7 @@ speaking, so any break in what a caller hears is a gap. `barge_in` runs `mini`, 
 import argparse
 import asyncio
 import gc
+import itertools
 import random
 import statistics
 import sys
@@ -78,12 +79,18 @@ async def calls(count: int, barge_in: bool) -> None:
     child.stdin.close()
     await child.wait()
     assert all(phone.spans for phone in phones), "a call heard nothing"
-    gaps = sum(len(phone.spans) - 1 + (phone.seconds - phone.spans[-1][1] > 0.1) for phone in phones)
-    starts = sum(len(phone.spans) > 1 and phone.spans[0][1] - phone.spans[0][0] < 0.5 for phone in phones)
+    gaps = [
+        (end, start - end)
+        for phone in phones
+        for (_, end), (start, _) in itertools.pairwise([*phone.spans, (phone.seconds, None)])
+        if start > end
+    ]
+    for at, seconds in gaps[:5]:
+        print(f"a gap of {1e3 * seconds:.0f} ms, {at:.2f} s into a call")
+    played = sum(phone.played_seconds for phone in phones)
     first = [1e3 * phone.spans[0][0] for phone in phones]
     print(
-        f"{count} calls, barge_in={barge_in}: {gaps} gaps in {sum(phone.played_seconds for phone in phones):.0f} s "
-        f"({starts} in a call's first half second), "
+        f"{count} calls, barge_in={barge_in}: {len(gaps)} gaps in {played:.0f} s, "
         f"{cpu / MEASURED_SECONDS:.0%} of a core, {memory / 2**20:.0f} MiB; stream's start to first audio: median "
         f"{statistics.median(first):.0f} ms, worst {max(first):.0f} ms (simulator: {own_cpu / MEASURED_SECONDS:.0%})"
     )

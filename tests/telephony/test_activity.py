@@ -94,6 +94,8 @@ def test_a_missing_extra_names_its_command(monkeypatch):
         activity.load_model.__wrapped__()
 
 
-def test_torch_is_not_loaded():
-    code = "import sys, voxtral_rt.telephony as t; t.app.load_model(); print('torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+def test_torch_is_not_loaded_and_telemetry_is_off(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    code = "import os, sys, voxtral_rt.telephony as t; t.app.load_model(); "
+    code += "print('torch' in sys.modules, os.environ['ORT_DISABLE_TELEMETRY'])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False 1\n"

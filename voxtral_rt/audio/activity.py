@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import importlib.util
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ def load_model() -> Any:
     package = importlib.util.find_spec("silero_vad")  # importing it would load torch, and limit torch to one thread
     if not (package and package.origin and importlib.util.find_spec("onnxruntime")):
         raise UsageError('Detecting speech needs the vad extra. In a clone of the project: pip install ".[vad]"')
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or the import starts threads that report to its maker
     import onnxruntime  # type: ignore[import-untyped]
 
     options = onnxruntime.SessionOptions()

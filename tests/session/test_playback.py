@@ -27,6 +27,16 @@ class AsyncPlayer(Player):
         super().clear()
 
 
+class WrappedPlayer(AsyncPlayer):
+    """Its methods are plain, but return coroutines."""
+
+    def write(self, chunk):
+        return super().write(chunk)
+
+    def clear(self):
+        return super().clear()
+
+
 class ResettingPlayer(Player):
     """Counts from zero again after `clear`."""
 
@@ -56,7 +66,7 @@ async def test_a_reader_is_unpaced_and_the_engine_stays_two_seconds_ahead(speed)
         assert now() - began < 3.5
 
 
-@pytest.mark.parametrize("player", [Player, AsyncPlayer])
+@pytest.mark.parametrize("player", [Player, AsyncPlayer, WrappedPlayer])
 @virtual
 async def test_an_output_plays_without_gaps_and_holds_a_bounded_lead(player):
     async with ScriptedRuntime() as runtime, VoxtralSession(runtime, output=(output := player())) as session:
@@ -102,7 +112,7 @@ async def test_a_file_job_is_played_as_soon_as_it_is_taken():
         assert speech.result.status == "completed"
 
 
-@pytest.mark.parametrize("player", [Player, AsyncPlayer, ResettingPlayer])
+@pytest.mark.parametrize("player", [Player, AsyncPlayer, WrappedPlayer, ResettingPlayer])
 @virtual
 async def test_barge_in_stops_the_engine_and_nothing_of_the_turn_follows(player):
     async with ScriptedRuntime() as runtime, VoxtralSession(runtime, output=(output := player())) as session:
@@ -224,7 +234,7 @@ async def test_one_queued_turn_can_be_withdrawn():
         assert output.seconds_of(second) == 0
 
 
-@pytest.mark.parametrize("player", [Player, AsyncPlayer])
+@pytest.mark.parametrize("player", [Player, AsyncPlayer, WrappedPlayer])
 @virtual
 async def test_a_false_alarm_pauses_at_once_and_loses_nothing(player):
     async with ScriptedRuntime() as runtime, VoxtralSession(runtime, output=(output := player())) as session:

@@ -58,12 +58,15 @@ def is_async(output: Output) -> bool:
 class QueuedOutput:
     """Makes an `async` output a plain one. One task makes its calls, in order; the session's lead bounds the queue."""
 
-    def __init__(self, output: Output, on_error: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, output: Output, on_error: Callable[[Exception], None], begun: Awaitable[None] | None = None
+    ) -> None:
+        """`begun` is what a call that has already been made returned."""
         self._output, self._on_error = output, on_error
         self._calls: deque[Callable[[], Awaitable[None] | None]] = deque()
         self._wake = asyncio.Event()
         self._closing = False
-        self._task: asyncio.Task[None] | None = None
+        self._task = None if begun is None else asyncio.create_task(self._run(begun))
 
     @property
     def played_seconds(self) -> float:
@@ -90,7 +93,9 @@ class QueuedOutput:
         self._wake.set()
         self._task = self._task or asyncio.create_task(self._run())
 
-    async def _run(self) -> None:
+    async def _run(self, begun: Awaitable[None] | None = None) -> None:
+        if begun is not None:
+            self._calls.appendleft(lambda: begun)
         while self._calls or not self._closing:
             if not self._calls:
                 self._wake.clear()

@@ -1,9 +1,10 @@
 """The queue of turns: which is rendered, which is handed over, how much has been played, and when each ends."""
 
 import asyncio
+import inspect
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from voxtral_rt.errors import OutputError, VoxtralError
 from voxtral_rt.options import LEAD_SECONDS, check_seconds
@@ -139,10 +140,16 @@ class Playback:
             return
         for turn in self.turns:
             turn.rewind()
+        self._call_output(self.output.clear)
+
+    def _call_output(self, method: Callable[..., Awaitable[None] | None], *arguments: AudioChunk) -> None:
         try:
-            self.output.clear()
+            result = method(*arguments)
         except Exception as error:
-            self._output_failed(error)
+            return self._output_failed(error)
+        if result is not None and inspect.isawaitable(result):  # as from a lambda, or a decorated `async def`
+            assert self.output is not None
+            self.output = QueuedOutput(self.output, self._output_failed, begun=result)
 
     def _output_failed(self, cause: Exception) -> None:
         error = OutputError(f"The session's output failed: {cause!r}")
@@ -164,10 +171,7 @@ class Playback:
             if not self._output_has_room(turn):
                 return
             turn.unplayed.append(chunk := turn.send())
-            try:
-                self.output.write(chunk)
-            except Exception as error:
-                self._output_failed(error)
+            self._call_output(self.output.write, chunk)
             self.poll()
 
     def _output_has_room(self, turn: Turn) -> bool:

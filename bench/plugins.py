@@ -6,13 +6,14 @@ behind it, until audio leaves the plugin, and until it reaches the output of a r
 
 import asyncio
 import logging
+import os
 import random
 import statistics
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from loguru import logger
-from pipecat.frames.frames import TTSAudioRawFrame
+from pipecat.frames.frames import LLMTextFrame, TTSAudioRawFrame
 
 from bench.paced_engine import PacedRuntime
 from bench.session import prose
@@ -76,6 +77,11 @@ async def pipecat(runtime: Runtime) -> None:
     watch = Stopwatch()
 
     class Timed(VoxtralTTSService):
+        async def process_frame(self, frame, direction):
+            if isinstance(frame, LLMTextFrame):
+                watch.lap("first token in")
+            await super().process_frame(frame, direction)
+
         async def push_frame(self, frame, *direction):
             if isinstance(frame, TTSAudioRawFrame):
                 watch.lap("plugin")
@@ -107,6 +113,7 @@ async def livekit(runtime: Runtime) -> None:
 
 
 async def main() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Pipecat loads ONNX Runtime
     logger.remove()
     logging.disable(logging.WARNING)  # LiveKit warns of each turn that is interrupted this early
     async with PacedRuntime(step_seconds=0.001) as runtime:

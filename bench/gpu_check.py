@@ -5,6 +5,7 @@ so a fault in one does not stop the rest. `--rehearse` runs the same parts on a 
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUDGET_SECONDS = 470
+NEEDS = ("torch", "triton", "numpy", "safetensors", "msgspec")
 
 
 def parts(rehearse: bool) -> dict[str, tuple[int, str]]:
@@ -28,7 +30,8 @@ def parts(rehearse: bool) -> dict[str, tuple[int, str]]:
         "tests": (130, f"tests.engine.on_device {device}" + " check_fp8_rows_restore_their_values" * rehearse),
         "stages": (90, f"bench.stages {sizes} {batches} --profile"),
         "paper": (110, f"bench.workloads {sizes} {paper} --out paper.json"),
-        "call_centre": (140, f"bench.workloads {sizes} {calls} --out call_centre.json"),
+        "start": (100, f"bench.workloads {sizes} {paper} --default-start --streams 1 --out start.json"),
+        "call_centre": (170, f"bench.workloads {sizes} {calls} --out call_centre.json"),
         "stages_fp8": (60, f"bench.stages {sizes} {batches} --precision {fp8}"),
     }
 
@@ -36,13 +39,12 @@ def parts(rehearse: bool) -> dict[str, tuple[int, str]]:
 def targets(out: Path) -> list[tuple[str, float, float | None]]:
     """Figure, target and measurement."""
 
-    def rows(name: str) -> list[dict]:
+    def read(name: str) -> dict:
         path = out / f"{name}.json"
-        return json.loads(path.read_text())[name] if path.exists() else []
+        return json.loads(path.read_text()) if path.exists() else {}
 
-    paper = {row["streams"]: row for row in rows("paper")}
+    paper, start = {row["streams"]: row for row in read("paper").get("paper", [])}, read("start")
     one, many = paper.get(1), paper.get(32)
-    live = [row["streams"] for row in rows("call_centre") if row["gap_free"] and row["first_audio_ms"]["p95"] < 100]
     return [
         ("first audio, 1 stream, ms", 15, one and one["first_audio_ms"]["p50"]),
         ("real-time factor, 1 stream", 0.05, one and one["real_time_factor"]),
@@ -53,7 +55,9 @@ def targets(out: Path) -> list[tuple[str, float, float | None]]:
             10_000,
             max((r["characters_per_second"] for r in paper.values()), default=None),
         ),
-        ("gap-free streams, p95 under 100 ms", 512, max(live, default=None)),
+        ("gap-free streams, p95 under 100 ms", 512, read("call_centre").get("gap_free_streams")),
+        ("max_streams by default", 512, start.get("engine", {}).get("max_streams")),
+        ("ready after a warm start, s", 90, start.get("ready_seconds")),
     ]
 
 
@@ -63,6 +67,8 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=parts(False))
     parser.add_argument("--rehearse", action="store_true")
     arguments = parser.parse_args()
+    if missing := [name for name in NEEDS if not importlib.util.find_spec(name)]:
+        parser.error(f"install {', '.join(missing)} first")
     out, deadline, failed = arguments.out.resolve(), time.monotonic() + BUDGET_SECONDS, []
     out.mkdir(parents=True, exist_ok=True)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]), "PYTHONUNBUFFERED": "1"}

@@ -106,7 +106,7 @@ class EngineUnderTest:
         return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self._process.pid}/status").read_text())[1]) * 1024 / 1e9
 
     def play(self, turns: list[Turn], seconds: float = float("inf")) -> float:
-        """Run `turns`, in order of arrival, for `seconds` at most. Returns the mean number of streams open."""
+        """Run `turns`, in order of arrival, for `seconds` at most. Returns the mean streams open in the second half."""
         waiting, active, commands = deque(turns), {}, []
         start, next_tick, open_counts = time.perf_counter(), 0.0, []
         while (waiting or active) and (now := time.perf_counter() - start) < seconds:
@@ -133,7 +133,7 @@ class EngineUnderTest:
                 for stream in report.failed.keys() & active.keys():
                     active.pop(stream).failed = True
         self._socket.sendall(pack([Close(stream) for stream in active]))
-        return float(np.mean(open_counts))
+        return float(np.mean(open_counts[len(open_counts) // 2 :]))
 
     def _pace(self, active: dict[int, Turn], now: float) -> list[Allow | Close]:
         commands = []

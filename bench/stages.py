@@ -17,7 +17,7 @@ from voxtral_rt.engine.core import Engine
 from voxtral_rt.engine.pages import pages_for
 from voxtral_rt.engine.plan import PAGE_CELLS, SCRATCH, TILE_TOKENS, Limits
 from voxtral_rt.engine.runner import Runner, codec_rows, flow_rows
-from voxtral_rt.engine.selfcheck import stage_errors
+from voxtral_rt.engine.selfcheck import self_check
 from voxtral_rt.messages import EngineConfig
 
 POSITION = 490  # midway through the paper's workload: 240 of prompt and 250 frames
@@ -33,14 +33,15 @@ def measure(config: EngineConfig, batches: list[int], *, profile: bool = False) 
     result = {"device": devices.device_name(networks.device), "precision": networks.precision, "limit": asdict(limit)}
     with torch.inference_mode():
         if config.acceleration == "graphs":
+            runner.capture()
+            result["error_against_plain"] = self_check(engine, graphed=True)
+        _give_every_slot_its_own_cells(runner, pages * PAGE_CELLS)
+        if config.acceleration == "graphs":
             eager = Runner(networks, ops, engine.limits, PAGE_CELLS)
+            eager.cache, eager.locations = runner.cache, runner.locations
             for size in batches:
                 plan = timing_plan(networks, size, POSITION)
                 steps[size]["without_graphs_ms"] = 1e3 * min(step_seconds(eager, plan) for _ in range(4))
-            del eager
-            runner.capture()
-            result["error_against_plain"] = stage_errors(engine)
-        _give_every_slot_its_own_cells(runner, pages * PAGE_CELLS)
         tiles = np.array(
             [[1, 128 + TILE_TOKENS * i, TILE_TOKENS, SCRATCH] + [100] * TILE_TOKENS for i in range(PROMPT_TILES)],
             np.int32,

@@ -39,7 +39,8 @@ def configure(arguments: argparse.Namespace) -> EngineConfig:
 
 
 def load(config: EngineConfig) -> tuple[Networks, Ops]:
-    device, ops = devices.choose_device(config.device), startup.choose_ops(config.acceleration)
+    device = devices.choose_device(config.device)
+    ops = startup.choose_ops(config.acceleration, device)
     if config.folder == "mini":
         return startup.load_networks(config, device, ops), ops
     precision = devices.choose_precision(config.precision, device, 4 * 10**9 if config.folder == "released" else 0)

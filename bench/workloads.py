@@ -1,7 +1,7 @@
 """The paper's workload and a call centre's, at clients of the engine process. Writes JSON, and a plot of it.
 
 END is ignored and a character is one frame, as in the paper. On a GPU the model has the released size, with random
-weights; on a CPU it is mini.
+weights; on a CPU it is mini. Clients send token ids and take raw frames: `bench.server` measures what a front end adds.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from voxtral_rt.model.params import read_params
 PAPER_TOKENS, PAPER_FRAMES = 110, 500
 PAPER_CHARACTERS_PER_SECOND = {1: 119, 16: 879, 32: 1431}
 PAPER_FIRST_AUDIO_MS = {1: 70, 16: 331, 32: 552}
+GPU_FIRST_AUDIO_MS = 100  # on a GPU, a call centre holds only if p95 is below this too
 _MEAN_TURN_SECONDS = 110 * FRAME_SECONDS * 0.9  # one turn in five is cut, at half its length on average
 _TEXT = "thank you for calling, your order is on its way and should reach you early next week. " * 3
 
@@ -86,8 +87,8 @@ def call_centre(engine: EngineUnderTest, prompts: Prompts, limit: HardwareLimit,
         characters = rng.randint(20, 200)
         cut = rng.random() * characters * FRAME_SECONDS if rng.random() < 0.2 else float("inf")
         turns.append(Turn(now, prompts.segments(characters), paced=True, hangs_up_after=cut))
-    engine.play(turns, seconds + 1)  # a second more, for the last arrivals to start
-    result = {"streams": streams, **summarise(turns)}
+    mean_open = engine.play(turns, seconds + 1)  # a second more, for the last arrivals to start
+    result = {"streams": streams, "measured_mean_streams": mean_open, **summarise(turns)}
     starved = sum(
         not turn.gaps
         and turn.frames < turn.wanted_frames
@@ -96,19 +97,9 @@ def call_centre(engine: EngineUnderTest, prompts: Prompts, limit: HardwareLimit,
         for turn in turns
     )
     result["turns_with_gaps"] += starved
-    result["gap_free"] = result["turns_with_gaps"] <= len(turns) / 1000
+    result["gap_free"] = result["turns_with_gaps"] + result["failed"] <= len(turns) / 1000
     result["share_of_limit"] = limit.step_seconds(streams, 200) / FRAME_SECONDS
     return result
-
-
-def most_streams(run, low: int, high: int, trials: int) -> list[dict]:
-    """Try `low`, then bisect: above it while it is gap-free, below it if not."""
-    results, streams, floor = [], low, 0
-    for _ in range(trials):
-        results.append(run(streams))
-        floor, high = (streams, high) if results[-1]["gap_free"] else (floor, streams)
-        streams = max(1, (floor + high) // 2)
-    return sorted(results, key=lambda result: result["streams"])
 
 
 def plot(result: dict, path: Path) -> None:
@@ -149,6 +140,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=4, help="of the call centre")
     parser.add_argument("--seconds", type=float, default=60, help="of each trial")
     parser.add_argument("--no-stages", action="store_true")
+    parser.add_argument("--default-start", action="store_true", help="let the engine time its own max_streams")
     parser.add_argument("--out", type=Path, default=Path("bench/results/workloads.json"))
     arguments = parser.parse_args()
     config = subject.configure(arguments)
@@ -165,28 +157,35 @@ def main() -> None:
     )
     torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info()[0] if on_gpu else 0
-    # Admission is opened wide, so that what limits the streams is the device.
-    config = msgspec.structs.replace(config, max_streams=max([*arguments.streams, 2 * calls * bool(arguments.trials)]))
+    if not arguments.default_start:  # admission is opened wide, so that what limits the streams is the device
+        config = msgspec.structs.replace(
+            config, max_streams=max([*arguments.streams, 2 * calls * bool(arguments.trials)])
+        )
+
+    def save() -> None:
+        """After each row, so that a run that is cut short keeps what it measured."""
+        result["host_gb"] = engine.peak_host_gb()
+        result["device_gb"] = (free - torch.cuda.mem_get_info()[0]) / 1e9 if on_gpu else None
+        arguments.out.write_text(json.dumps(stages.rounded(result), indent=1))
+
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
     with EngineUnderTest(config, prompts.voice) as engine:
         result |= {"engine": msgspec.structs.asdict(engine.info), "ready_seconds": engine.ready_seconds}
         paper(engine, prompts, limit, 1, 2)
-        result["paper"] = [paper(engine, prompts, limit, streams, arguments.frames) for streams in arguments.streams]
-        result["call_centre"] = most_streams(
-            lambda streams: call_centre(engine, prompts, limit, streams, arguments.seconds),
-            calls,
-            2 * calls,
-            arguments.trials,
-        )
-        result["gap_free_streams"] = max(
-            (row["streams"] for row in result["call_centre"] if row["gap_free"]), default=None
-        )
-        result["host_gb"] = engine.peak_host_gb()
-        result["device_gb"] = (free - torch.cuda.mem_get_info()[0]) / 1e9 if on_gpu else None
+        for streams in arguments.streams:
+            result["paper"].append(paper(engine, prompts, limit, streams, arguments.frames))
+            save()
+        low, high = 0, 2 * calls
+        for _ in range(arguments.trials):
+            streams = max(1, (low + high) // 2)
+            row = call_centre(engine, prompts, limit, streams, arguments.seconds)
+            holds = row["gap_free"] and (not on_gpu or row["first_audio_ms"]["p95"] < GPU_FIRST_AUDIO_MS)
+            low, high = (streams, high) if holds else (low, streams)
+            result["call_centre"] = sorted([*result["call_centre"], row], key=lambda row: row["streams"])
+            result["gap_free_streams"] = low
+            save()
 
-    result = stages.rounded(result)
-    print(json.dumps(result))
-    arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    arguments.out.write_text(json.dumps(result, indent=1))
+    print(json.dumps(stages.rounded(result)))
     if importlib.util.find_spec("matplotlib"):  # a bare GPU image may lack it
         plot(result, arguments.out.with_suffix(".png"))
 

@@ -14,9 +14,11 @@ from bench.random_model import RELEASED_PARAMS, random_networks
 from tests.engine.fake_lanes import ReplayLane
 from tests.engine.harness import DATA, LIMITS, Driver, check_golden_batch, golden_noise, load
 from voxtral_rt.engine.core import Engine
+from voxtral_rt.engine.devices import choose_device
 from voxtral_rt.engine.lanes import Lane
 from voxtral_rt.engine.runner import Runner
 from voxtral_rt.engine.selfcheck import self_check
+from voxtral_rt.engine.startup import choose_ops
 from voxtral_rt.errors import DeviceError
 from voxtral_rt.model.networks import Networks
 from voxtral_rt.model.ops import Ops
@@ -35,6 +37,7 @@ TRITON_TYPES = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.int32: "*
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("check", on_device.ALL)
 def test_on_a_gpu(check):
+    choose_device("cuda")
     check("cuda")
 
 
@@ -137,6 +140,11 @@ def test_a_failed_capture_names_the_part_and_the_way_round_it():
         Driver(capture=True, lane=lambda device: FailingLane())
 
 
+def test_kernels_that_cannot_run_name_the_way_round_them():
+    with pytest.raises(DeviceError, match=r"need Triton.*--acceleration none"):
+        choose_ops("graphs", torch.device("cpu"))
+
+
 def test_the_gpu_side_imports_only_what_a_bare_image_has():
     script = """
 import sys, msgspec, numpy, safetensors.torch, torch, triton.language, torch.utils._python_dispatch
@@ -154,4 +162,4 @@ def test_the_gpu_check_runs_through_on_a_cpu(tmp_path):
     command = [sys.executable, "bench/gpu_check.py", "--rehearse", "--out", tmp_path]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert done.stdout.count("measured -") <= 1  # only the gap-free figure depends on the machine's speed
+    assert "measured -" not in done.stdout

@@ -68,6 +68,17 @@ def test_a_prompt_waits_one_step_for_a_listener_about_to_run_dry_but_no_longer()
     assert [driver.step(0.5), driver.step(0.5)] == [[0], [0, 1]]
 
 
+def test_a_slow_reader_does_not_hold_up_a_file_job():
+    driver = Driver()
+    start(driver, 0, allowed=1)
+    start(driver, 1, live=False)
+    for _ in range(5):
+        driver.step(1)
+    for allowed in range(2, 6):
+        driver.send(Allow(0, allowed))
+        assert [driver.step(1), driver.step(1)] == [[0, 1], [1]]
+
+
 def test_a_faster_listener_gets_more_frames():
     driver = Driver(limits=replace(LIMITS, batch_rows=1))
     start(driver, 0, frame_seconds=0.04)

@@ -19,7 +19,7 @@ _UTILISATION = 0.6  # of the timed rate; the rest is for prefill, for building a
 _STREAM_CELLS = 1_536  # a 250-character segment run to its frame cap, in the language with the most tokens
 _POOLED_CELLS = 512  # the least that streams need on average, where they must share
 _GENEROUS_CACHE = 6 * GB  # on a CPU, below this every stream gets a whole context; untouched cells take no memory
-_WORKING_MEMORY = {"cpu": GB // 4, "cuda": 3 * GB // 2}  # activations, graphs and the self-check
+_WORKING_MEMORY = {"cpu": GB // 4, "cuda": 5 * GB // 2}  # activations, graphs and the self-check
 
 
 def batch_limits(device: torch.device) -> Limits:

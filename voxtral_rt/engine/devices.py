@@ -1,5 +1,6 @@
 """Choosing the device and the precision, and knowing how much memory is left."""
 
+import gc
 import os
 import platform
 import re
@@ -29,6 +30,7 @@ def choose_device(name: str) -> torch.device:
         raise DeviceError(f"The device {name} is not available: {cause}. Use device='cpu' (--device cpu).")
     torch.cuda.set_device(index)  # Triton launches on the current device
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False  # rounded partial sums flip codes
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each shape, and the span grows with every step
     return torch.device("cuda", index)
 
 
@@ -56,6 +58,7 @@ def check_weights_fit(parameters: int, precision: str, device: torch.device) -> 
 
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
+        gc.collect()  # a discarded runner and its stages refer to each other
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
     available = _number_in("/proc/meminfo", r"MemAvailable:\s+(\d+)")

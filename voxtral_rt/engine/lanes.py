@@ -1,5 +1,6 @@
 """A lane runs work in the order it was submitted: at once on a CPU, on a stream of its own on a GPU."""
 
+import gc
 from collections.abc import Callable
 from typing import Protocol
 
@@ -63,8 +64,12 @@ class CudaLane(Lane):
     def capture(self, work: Work) -> Work:
         self.submit(work).synchronize()  # compiles kernels and allocates workspaces, which a capture cannot
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
-            work()
+        gc.disable()  # collecting an earlier engine's graph would end this capture
+        try:
+            with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
+                work()
+        finally:
+            gc.enable()
         return graph.replay
 
 

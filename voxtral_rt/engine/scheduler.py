@@ -54,6 +54,7 @@ class Scheduler:
         self._earlier_frames, self._allowed_frames = np.zeros(count, np.int64), np.zeros(count, np.int64)
         self._deadlines, self._frame_seconds = np.zeros(count), np.zeros(count)
         self._live, self._may_end = np.zeros(count, bool), np.zeros(count, bool)
+        self._held_back = np.zeros(count, bool)  # by its reader, at the last plan
         self._cfg, self._noise_scales = np.zeros(count, np.float32), np.zeros(count, np.float32)
         self._seeds = np.zeros(count, np.uint64)
 
@@ -110,6 +111,9 @@ class Scheduler:
     def plan(self, now: float) -> Plan | None:
         """The next step, or None if no stream can move. It counts as launched."""
         has_credit = self._earlier_frames + self._frames < self._allowed_frames
+        # A reader that withheld credit has audio in hand, however long ago that was made.
+        np.maximum(self._deadlines, now + _SAFE_SECONDS, out=self._deadlines, where=self._held_back)
+        self._held_back = ~has_credit & (self._frames > 0)
         ready = has_credit & (self._frames > 0) & (self._frames < self.max_frames)
         live = self._by_deadline(ready & self._live)
         starting = sorted((s for s in self._starting if has_credit[s.slot]), key=lambda s: self._deadlines[s.slot])
@@ -194,7 +198,7 @@ class Scheduler:
         # A step in flight may still write these pages, but it runs before any step of their next owner.
         self._pages.give_back(stream.pages)
         stream.pages = []
-        self._frames[stream.slot] = 0
+        self._frames[stream.slot], self._held_back[stream.slot] = 0, False
         self._epochs[stream.slot] += 1
 
     def _seat_files(self, now: float) -> None:

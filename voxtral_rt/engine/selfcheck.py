@@ -1,6 +1,7 @@
 """The accelerated step against the plain one, stage by stage, on the loaded weights."""
 
 from collections import defaultdict
+from copy import copy
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -31,12 +32,13 @@ def trial_segment(stream: int, prefix: Prefix, tokens: int, frames: int, vocabul
     return Speak(stream, prefix.tokens + _BEFORE_TEXT + text + _AFTER_TEXT, frames, seed=stream, ignore_end=True)
 
 
-def stage_errors(engine: Engine) -> dict[str, float]:
-    """Each stage's relative error. Call it before the engine has run a step: it overwrites slots and pages."""
+def _stage_errors(engine: Engine) -> dict[str, float]:
     networks, (voice, prefix) = engine.runner.networks, next(iter(engine.prefixes.items()))
     lengths = _TEXT_LENGTHS[: engine.limits.batch_rows]
     share = pages_for(max(lengths) + _FRAMES) + 1
     limits = replace(engine.limits, live_streams=len(lengths), file_streams=0, stream_pages=share, spare_pages=0)
+    networks = copy(networks)
+    networks.voice_lengths = {voice: networks.voice_lengths[voice]}
     reference = Engine(networks, Ops(), limits)  # its slots and cells also exist in the larger engine
     for stream, length in enumerate(lengths):
         segment = trial_segment(stream, prefix, length, _FRAMES, networks.params.vocab_size)
@@ -49,8 +51,10 @@ def stage_errors(engine: Engine) -> dict[str, float]:
     return {name: ((found - wanted).norm() / wanted.norm()).item() for name, (found, wanted) in pairs.items()}
 
 
-def self_check(engine: Engine, graphed: bool) -> None:
-    for stage, error in stage_errors(engine).items():
+def self_check(engine: Engine, graphed: bool) -> dict[str, float]:
+    """Each stage's relative error; past the tolerance, `DeviceError`. It overwrites slots, so call it first."""
+    errors = _stage_errors(engine)
+    for stage, error in errors.items():
         if not error <= _TOLERANCES[engine.runner.networks.precision]:
             options = "'kernels' to run without CUDA graphs, or " * graphed + "'none' to run without fused kernels"
             raise DeviceError(
@@ -58,6 +62,7 @@ def self_check(engine: Engine, graphed: bool) -> None:
                 f"Set acceleration (--acceleration) to {options}."
             )
     engine.self_checked = True
+    return errors
 
 
 def _compare_step(fast: Runner, plain: Runner, plan: Plan, results: _Results) -> None:

@@ -37,10 +37,10 @@ class Stage:
         self._replays: dict[int, Work] = {}
 
     def warm(self) -> None:
-        """Pad batches to buckets from now on, and run each once: a CPU compiles a kernel for every new shape."""
+        """Pad batches to buckets from now on, and run each once: oneDNN and Triton compile for each new shape."""
         self._buckets = buckets_up_to(len(self._rows))
         for size in self._buckets:
-            self._function(self._rows[:size], 1)
+            self._lane.submit(partial(self._function, self._rows[:size], 1))
 
     def capture(self, span: int) -> None:
         """As `warm`, with a replay for each bucket. Call either before any `run`, while the buffer holds padding."""

@@ -18,7 +18,6 @@ from voxtral_rt.model.weights import Weights, WeightsFile
 
 logger = logging.getLogger(__name__)
 
-WITHOUT_KERNELS = "To run without them, use acceleration='none' (--acceleration none)."
 _SMALL_WIDTH = 512  # below this, a step's products are too small to be worth sharing among threads
 
 
@@ -27,7 +26,7 @@ def start_engine(config: EngineConfig) -> Engine:
     device = devices.choose_device(config.device)
     acceleration = config.acceleration if device.type == "cuda" else "none"
     try:
-        ops = choose_ops(acceleration)
+        ops = choose_ops(acceleration, device)
         return warm_engine(load_networks(config, device, ops), ops, acceleration, config.max_streams)
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
@@ -35,14 +34,20 @@ def start_engine(config: EngineConfig) -> Engine:
         raise
 
 
-def choose_ops(acceleration: Acceleration) -> Ops:
+def choose_ops(acceleration: Acceleration, device: torch.device) -> Ops:
     if acceleration == "none":
         return Ops()
     try:
         from voxtral_rt.model.fused import FusedOps
-    except ImportError as error:
-        raise DeviceError(f"The fused kernels need Triton: {error}. {WITHOUT_KERNELS}") from error
-    return FusedOps()
+
+        ops = FusedOps()
+        ops.swiglu(torch.zeros(1, 32, device=device))
+    except Exception as error:  # Triton's own errors, its C compiler's and the driver's
+        raise DeviceError(
+            f"The fused kernels need Triton, a C compiler and Python's headers, and could not run: {error!r}. "
+            "To run without them, use acceleration='none' (--acceleration none)."
+        ) from error
+    return ops
 
 
 def load_networks(config: EngineConfig, device: torch.device, ops: Ops) -> Networks:
@@ -71,7 +76,7 @@ def warm_engine(networks: Networks, ops: Ops, acceleration: Acceleration, max_st
     on_cpu, small = networks.device.type == "cpu", networks.params.dim < _SMALL_WIDTH
     if acceleration == "graphs":
         engine.runner.capture()
-    elif on_cpu and small:
+    elif small or acceleration == "kernels":
         engine.runner.warm()
     if acceleration != "none":
         self_check(engine, graphed=acceleration == "graphs")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -177,3 +178,18 @@ async def test_limits_are_refused_at_once():
             session.say(SHORT)
         assert (await speeches[0]).status == "completed"
         session.say(SHORT)
+
+
+@virtual
+async def test_a_call_from_another_thread_is_refused_and_changes_nothing():
+    async with ScriptedRuntime() as runtime, VoxtralSession(runtime, output=Player()) as session:
+        speech = session.say_stream()
+        speech.write(TEXT)
+        await play_until(speech, 0.5)
+        calls = [session.interrupt, session.pause, session.resume, session.say_stream, speech.interrupt, speech.end]
+        with ThreadPoolExecutor(1) as pool:
+            for call in (*calls, speech.flush, lambda: speech.write(SHORT), lambda: session.say(SHORT)):
+                with pytest.raises(UsageError, match="call_soon_threadsafe"):
+                    pool.submit(call).result()
+        speech.end()
+        assert (await speech).text_heard == TEXT and not session.speaking

@@ -4,9 +4,10 @@ import asyncio
 import inspect
 import logging
 import math
+import threading
 from collections.abc import Awaitable, Callable, Sequence
 
-from voxtral_rt.errors import OutputError, VoxtralError
+from voxtral_rt.errors import OutputError, UsageError, VoxtralError
 from voxtral_rt.options import LEAD_SECONDS, check_seconds
 from voxtral_rt.runtime import Runtime
 from voxtral_rt.session.output import AudioChunk, Output, QueuedOutput, is_async
@@ -16,6 +17,10 @@ _logger = logging.getLogger("voxtral_rt")
 _POLL_SECONDS, _FINEST_POLL_SECONDS = 0.25, 0.01  # an output does not announce its progress
 _END_SECONDS = 0.005  # outputs round their position
 _UNREAD_SECONDS = 1.0  # time enough for a reader in another task to start
+_OTHER_THREAD = (
+    "A session must be called on its event loop. From another thread, use "
+    "`loop.call_soon_threadsafe(session.interrupt)` and the like."
+)
 _UNREAD = (
     "This wait would never end, because nothing reads turn {}. "
     "Read each turn in order with `async for`, or give the session an output."
@@ -31,7 +36,7 @@ class Playback:
     def __init__(self, runtime: Runtime, output: Output | None) -> None:
         self._runtime = runtime
         self.output = QueuedOutput(output, self._output_failed) if output is not None and is_async(output) else output
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self.turns: list[Turn] = []  # those not yet done, in order
         self.paused = False
         self._counter = math.inf
@@ -40,8 +45,14 @@ class Playback:
         self._unread_timer: asyncio.TimerHandle | None = None
         self._updating = self._outdated = False
 
+    def check_thread(self) -> None:
+        """Speech recognisers call back on threads of their own, from which a change would be left half made."""
+        if threading.get_ident() != self._thread:
+            raise UsageError(_OTHER_THREAD)
+
     def update(self) -> None:
         """Do all that is due. An output may call back into the session, and so into here, from `write`."""
+        self.check_thread()
         self._outdated = True
         if self._updating:
             return
@@ -58,6 +69,7 @@ class Playback:
             self._updating = False
 
     def poll(self) -> None:
+        self.check_thread()
         if not self.turns:
             return
         try:

@@ -126,6 +126,7 @@ class VoxtralSession:
 
     def _queue(self, options: TurnOptions) -> tuple[Turn, SpeechStream]:
         playback = self._playback
+        playback.check_thread()
         if len(playback.turns) >= MAX_QUEUED_TURNS:
             raise TooManyTurnsError(f"A session can hold {MAX_QUEUED_TURNS} turns. Wait for one, or interrupt them.")
         sample_rate = audio_format(options.format).sample_rate

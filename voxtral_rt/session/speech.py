@@ -132,6 +132,7 @@ class SpeechStream(Speech):
 
     def write(self, text: str) -> None:
         """Add raw text, cut anywhere. Text past the limit fails the turn, and raises here too."""
+        self._playback.check_thread()
         if self._turn.done:
             return
         if self._turn.text_ended:
@@ -146,11 +147,13 @@ class SpeechStream(Speech):
 
     def flush(self) -> None:
         """Speak all the text so far, even half a sentence. The turn stays open."""
+        self._playback.check_thread()
         if not self._turn.text_ended:
             self._turn.flush()
 
     def end(self) -> None:
         """No more text follows. Later turns wait until this is called."""
+        self._playback.check_thread()
         if not self._turn.text_ended:
             self._turn.end_text()
 

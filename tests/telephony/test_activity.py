@@ -27,12 +27,12 @@ async def hear(pcm, rate=8000, piece=0.02):
 
 @pytest.mark.parametrize("rate", [8000, 16000])
 @pytest.mark.parametrize("voice", ["en-us", "en-us+f3"])
-@pytest.mark.parametrize("text", ["No.", "Wait a moment.", "Where is my order?"])
+@pytest.mark.parametrize("text", ["No.", "Yes.", "Wait a moment.", "Where is my order?"])
 @virtual
 async def test_speech_is_noticed_soon_and_given_whole(text, voice, rate):
     speech = spoken(text, rate, voice)
     (start,), (utterance,) = await hear(quiet(1, rate) + speech, rate)
-    assert 1.2 < start < 1.45
+    assert 1.15 < start < 1.45
     assert speech.rstrip(b"\0") in utterance and len(utterance) < len(speech) + len(quiet(1.2, rate))
 
 

@@ -21,8 +21,8 @@ _STATE_SHAPE = (2, 128)
 _SPEECH, _SILENCE = 0.5, 0.35  # probabilities; between them, a window counts as neither
 _BURST_SILENCE_SECONDS = 0.12  # before speech is confirmed, this much quiet restarts the count: coughs do not add up
 # The model takes some coughs for speech, and for as long as a word lasts. A word, unlike them, holds a pitch.
-_PITCHED_SECONDS, _PITCHED_CORRELATION, _PITCH_HZ = 0.12, 0.6, (65, 400)
-_UNPITCHED_SECONDS = 0.4  # a whisper has no pitch either, so it must last this much longer
+_PITCHED_SECONDS, _PITCHED_CORRELATION, _PITCH_HZ = 0.09, 0.6, (65, 400)
+_UNPITCHED_SECONDS = 0.45  # a whisper has no pitch either, so it must last this much longer
 _LEAD_IN_SECONDS = 0.3  # the model is late to a soft first sound
 _BATCH_SECONDS = 0.016
 _MAX_BACKLOG_SECONDS = 60
@@ -56,7 +56,7 @@ class SpeechDetector:
         on_start: Callable[[], object] | None = None,
         on_end: Callable[[bytes], object] | None = None,
         *,
-        min_speech_seconds: float = 0.25,
+        min_speech_seconds: float = 0.2,
         silence_seconds: float = 0.6,
     ) -> None:
         require("sample_rate", sample_rate, sample_rate in (8000, 16000), "8000 or 16000")

@@ -1,8 +1,11 @@
 """Engines are slow to start, so the tests share one for each checkpoint."""
 
+import os
 from pathlib import Path
 
 import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or importing ONNX Runtime, as Pipecat does, reaches for the network
 
 FIXTURE = Path(__file__).parent / "data" / "fixture"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.text.support import SMALL_MODEL, cut, said
+from tests.text.support import SMALL_MODEL, cut, said, stream
 from voxtral_rt.errors import InvalidOptionError, InvalidTextError
 from voxtral_rt.text import TextRules, spell
 
@@ -152,3 +152,11 @@ def test_spelling():
 def test_bad_options_are_refused_by_name(options):
     with pytest.raises(InvalidOptionError, match=next(iter(options))):
         TextRules(**options)
+
+
+def test_terminal_codes_are_silent_however_the_tokens_are_cut():
+    text = "\x1b[1mDr. Wu\x1b[0m paid \x1b[38;5;2m$4.75\x1b[m.\x1b[K It \x1b[31mfailed.\x1b(B\x1b[0m Try again\x1b["
+    segments = stream(text, TextRules(language="en"))
+    assert [s.text for s in segments] == ["Dr. Wu paid four dollars and seventy-five cents.", "It failed. Try again."]
+    assert segments == stream([text], TextRules(language="en"))
+    assert [text[word.start : word.end] for word in segments[1].words] == ["It", "failed.", "Try", "again"]

@@ -54,7 +54,7 @@ def _decode(stream: IO[bytes], name: str, encoding: str) -> str:
         raise InvalidTextError(f"{name} is not {label} text ({error}). {remedy}") from None
     if "\0" in text:
         raise InvalidTextError(f"{name} is not {label} text: it holds NUL characters. {remedy}")
-    return click.unstyle(text).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _too_long(name: str) -> TextTooLongError:

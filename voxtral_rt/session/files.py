@@ -12,6 +12,7 @@ from voxtral_rt.runtime import SegmentTiming, WordTiming
 from voxtral_rt.session.output import AudioChunk
 from voxtral_rt.session.speech import Speech
 from voxtral_rt.session.turn import SpeechResult
+from voxtral_rt.text.markup import TERMINAL_CODE
 
 FILE_FORMAT = "float32_24000"
 _LINE_CHARS = 42  # two such lines are the usual limit of a caption
@@ -52,7 +53,7 @@ def _cues(words: Iterable[WordTiming]) -> Iterator[tuple[list[str], float, float
     lines: list[str] = []
     start = end = 0.0
     for word in words:
-        if not (text := " ".join(_MARKUP.sub("", word.text).replace("\ufeff", "").split())):
+        if not (text := " ".join(_MARKUP.sub("", TERMINAL_CODE.sub("", word.text)).replace("\ufeff", "").split())):
             continue
         fits = bool(lines) and len(lines[-1]) + len(text) < _LINE_CHARS
         after_sentence = bool(lines) and len("".join(lines)) > _LINE_CHARS // 2 and _SENTENCE_END.search(lines[-1])

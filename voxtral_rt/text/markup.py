@@ -6,6 +6,7 @@ import regex
 
 MAX_SPELLED_CHARS = 200
 
+TERMINAL_CODE = regex.compile(r"\x1b(?:\[[0-?]{0,40}[@-~]|\(B)")  # colours and the like, in a tool's output or a log
 LINE_MARKER = regex.compile(
     r"[\s\ufeff]*+(?:>[ \t]*+)*+(?:(?:```|~~~)[\w+#-]*+(?=\s|$)|#{1,6}(?=\s)|[-*+•‣◦]\s++(?:\[[ xX]\](?=\s))?)?"
 )

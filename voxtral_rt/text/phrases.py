@@ -10,7 +10,7 @@ from typing import NamedTuple
 import regex
 
 from voxtral_rt.text.abbreviations import SENTENCE_STARTERS, TRAILING, is_abbreviation, is_german_ordinal
-from voxtral_rt.text.markup import MAX_SPELLED_CHARS
+from voxtral_rt.text.markup import MAX_SPELLED_CHARS, TERMINAL_CODE
 from voxtral_rt.text.rules import TextRules
 from voxtral_rt.text.segment import CLAUSE_MARKS, MARKS, Boundary
 
@@ -62,6 +62,7 @@ class PhraseScanner:
         self._joined = rules.lexicon.joined
         self._max_words = max(12, rules.max_segment_chars // 5)
         self._text = ""  # the open phrase and what has arrived after it
+        self._open_code = ""  # the start of a terminal code, which follows _text
         self._offset = 0  # of _text in the turn
         self._scanned = 0  # no gap before this place in _text ends the phrase
         self._words = 0
@@ -69,6 +70,8 @@ class PhraseScanner:
         self._line = ""  # the head of the line on which the open phrase starts
 
     def push(self, token: str) -> Iterator[Phrase]:
+        if self._open_code or "\x1b" in token:
+            token = self._mask_codes(self._open_code + token)
         taken = 0
         while taken < len(token):
             room = MAX_PHRASE_CHARS - len(self._text)
@@ -89,7 +92,7 @@ class PhraseScanner:
             tail = TAIL.match(self._text, 0, end)
             sure = tail and gap[0] and self._ends_sentence_alone(tail, spaced=True) and not tail["word"].isdecimal()
             return self._cut(gap.end(), Boundary.SENTENCE) if sure else None
-        end = len(self._text.rstrip())
+        end = len(self._text.rstrip().rstrip("\ufeff"))
         if OPEN_SPELLING.match(self._text, 0, end):
             return None
         breaks = _count_breaks(self._text[end:])
@@ -109,6 +112,14 @@ class PhraseScanner:
         while phrase := self._next(final=True):
             phrases.append(phrase)
         return [*phrases, self._cut(len(self._text), Boundary.WORD)]
+
+    def _mask_codes(self, text: str) -> str:
+        """Make terminal codes invisible, as a byte order mark is, and keep every offset."""
+        text = TERMINAL_CODE.sub(lambda code: "\ufeff" * len(code[0]), text)
+        begun = TERMINAL_CODE.search(text, partial=True)
+        end = begun.start() if begun else len(text)
+        self._open_code = text[end:]
+        return text[:end]
 
     def _next(self, final: bool = False) -> Phrase | None:
         text = self._text

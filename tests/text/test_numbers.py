@@ -136,3 +136,14 @@ def test_different_amounts_never_sound_alike(language):
     spoken = {said(f"{amount} €", language) for amount in written}
     assert len(spoken) == len(cents)
     assert not any(char.isdigit() for text in spoken for char in text)
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "spoken"),
+    [
+        ("nl", "Het totaal: € 12,50", "Het totaal: twaalf euro en vijftig cent."),
+        ("en", "That is the bill. $ 5 is due, № 7 says", "That is the bill. Five dollars is due, number seven says."),
+    ],
+)
+def test_a_sign_after_a_mark_stays_with_its_number(language, text, spoken):
+    assert said(text, language) == spoken

@@ -21,13 +21,16 @@ LINE_HEAD_CHARS = 80
 
 # White space, or a place where the space may be missing: after Hindi and Arabic marks, and in "check.Your".
 GAP = regex.compile(r"[\s\ufeff]+|(?<=[।॥؟،؛])(?=\p{L})|(?<=\p{Ll}[.!?])(?=\p{Lu})")
+SIGNS = r"\p{Sc}№§±≈≤≥−↑↓▲▼"  # they open an expression, so they never trail a phrase as an emoji does
 # Matched backwards from a gap: a word, its marks, and what is silent after them (closers, emoji, closing tags).
 TAIL = regex.compile(
     r"(?r)(?:(?<before>\p{L}*+)\s++)?(?<prefix>\S*+)(?<word>[\p{L}\p{M}\d]*+(?:[.'’](?<=[\p{L}\p{M}\d].)[\p{L}\p{M}\d]++)*)"
-    r"(?<inner>[*_`\"'”’»)\]]*+)\s?(?<marks>[.!?…।॥؟,;:،؛—]++)(?<closers>(?:</\w+>|[^\p{L}\p{N}.!?…।॥؟,;:،؛—])*+)"
+    r"(?<inner>[*_`\"'”’»)\]]*+)\s?(?<marks>[.!?…।॥؟,;:،؛—]++)"
+    rf"(?<closers>(?:</\w+>|[^\p{{L}}\p{{N}}{SIGNS}.!?…।॥؟,;:،؛—])*+)"
 )
 WORD_AHEAD = regex.compile(r"\S*+(?=\s)")
 LETTER = regex.compile(r"[\p{L}\p{N}]")
+SPOKEN = regex.compile(rf"[\p{{L}}\p{{N}}{SIGNS}]")
 WRAPPED_AT_HYPHEN = regex.compile(r"(?<=\p{L}-)\s+\p{L}")
 CAPITALISED = regex.compile(r"\p{Lu}[\p{Ll}'’]*[,.!?]?")
 WORD_END = regex.compile("['’,]")
@@ -88,7 +91,7 @@ class PhraseScanner:
         """The open phrase, if it reads as a whole sentence although nothing follows it yet."""
         gap = GAP.search(self._text, self._scanned)
         end = gap.start() if gap else len(self._text)
-        if gap and LETTER.search(self._text, end):  # a decision is waiting for the rest of the next word
+        if gap and SPOKEN.search(self._text, end):  # a decision is waiting for the rest of the next word
             tail = TAIL.match(self._text, 0, end)
             sure = tail and gap[0] and self._ends_sentence_alone(tail, spaced=True) and not tail["word"].isdecimal()
             return self._cut(gap.end(), Boundary.SENTENCE) if sure else None
@@ -162,7 +165,7 @@ class PhraseScanner:
             return None
         if OPEN_SPELLING.match(text, 0, start) or (breaks and WRAPPED_AT_HYPHEN.match(text, start)):
             return None
-        if not (plain or breaks or text[end].isalnum() or LETTER.search(_word_at(text, end))):
+        if not (plain or breaks or text[end].isalnum() or SPOKEN.search(_word_at(text, end))):
             return None  # a closer or an emoji belongs to this phrase
         if self._joined and not breaks and text[:start].split()[-1].lower().rstrip(MARKS) in self._joined:
             return None

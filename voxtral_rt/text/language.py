@@ -61,6 +61,7 @@ class Language:
         self.symbols |= {sign: self.money[sign][0].plural for sign in "$€£₹"}
         if code == "en":
             self.symbols |= {"¢": "cents", "²": "squared", "³": "cubed", "^": "to the power"}
+            self.symbols |= {"♯": "sharp", "♭": "flat", "′": "prime", "″": "double prime"}
         self.units |= {sign: Noun(self.symbols[sign], self.symbols[sign]) for sign in "%°"}
         self._digits = [self.cardinal(digit) for digit in range(10)]
         self.counted(2, dollar)  # Babel compiles the plural rule on first use

@@ -1,6 +1,7 @@
 """Strip Markdown, HTML and invisible characters. No rule needs a closing mark, so unclosed markup holds nothing up."""
 
 import html
+import unicodedata
 
 import regex
 
@@ -21,6 +22,10 @@ MARKUP = regex.compile(
     r"""|\]\((?:[^\s()]|\([^\s()]*+\))*+(?:\s"[^"]*+")?\)|!(?=\[)|\[\^\w+\]:?|(?<=[\p{L}.,])\[\d{1,3}\]|【[^】]{0,60}】|[\[\]]"""
     r"|(?<=\p{L})\((?=\p{Ll}{1,2}\))|(?<=\p{L}\(\p{Ll}{1,2})\)"  # file(s)
     r"|(?<entity>&(?:[a-zA-Z]{2,8}|#\d{1,6}|#x[\da-fA-F]{1,5});)"
+    r"|(?<compact>[℃℉\u3380-\u33df\uff03-\uff06\uff0b\uff0d\uff0f\uff1c-\uff1e\uff20\uffe0-\uffe6])"  # ㎏, ％
+    r"|(?<minus>(?<![^\s(]|\d[\w%]{0,4}\s)[–➖](?=\p{Sc}?\d)(?![^–]{0,80}\p{L}–))|(?<degree>(?<=\d\s?)[º˚](?=[CF]\b))"
+    r"|(?<power>(?<=\d )\*\*(?= \d)|(?<=\d)\*\*(?=\d))|(?<slash>[∕⁄])"
+    r"|(?<kept>\*(?:(?=[\d#][\d*]{0,20}#)|(?<=(?i:dial|press|enter|composez|marque|pulse|disque) .)(?=\d++(?!\*))))"
     r"|(?<apostrophe>[’‘ʼ])|(?<hyphen>[‐‑])"
     r"|(?<kept>(?<=\d)\*(?=\d)|(?<=\s)\*(?=[\s.,]|$))|\*++|`++|~~++|\\(?=[^\w\s])"
     r"|(?<![\p{L}\p{M}\d])_++|_++(?![\p{L}\p{M}\d])"
@@ -29,6 +34,7 @@ MARKUP = regex.compile(
     regex.VERSION1,
 )
 REPLACEMENTS = {"space": " ", "pause": "; ", "apostrophe": "'", "hyphen": "-"}
+REPLACEMENTS |= {"minus": "−", "degree": "°", "power": "^", "slash": "/"}
 
 
 def strip_markup(text: str, offset: int, starts_line: bool) -> tuple[str, list[int]]:
@@ -40,10 +46,16 @@ def strip_markup(text: str, offset: int, starts_line: bool) -> tuple[str, list[i
     for match in MARKUP.finditer(text, done):
         if match.lastgroup == "kept":
             continue
-        new = html.unescape(match[0]) if match.lastgroup == "entity" else REPLACEMENTS.get(match.lastgroup or "", "")
+        new = _replacement(match)
         pieces += (text[done : match.start()], new)
         origins += range(offset + done, offset + match.start())
         origins += [offset + match.start()] * len(new)
         done = match.end()
     origins += range(offset + done, offset + len(text))
     return "".join(pieces) + text[done:], origins
+
+
+def _replacement(match: regex.Match[str]) -> str:
+    if match.lastgroup == "compact":
+        return unicodedata.normalize("NFKC", match[0]).replace("2", "²").replace("3", "³").replace("∕", "/")
+    return html.unescape(match[0]) if match.lastgroup == "entity" else REPLACEMENTS.get(match.lastgroup or "", "")

@@ -92,7 +92,7 @@ READERS: list[tuple[regex.Pattern[str], Callable[[Match, Language], str | None]]
             END,
             read_decade,
         ),
-        (r"""(\d)'(\d\d?)(?:"|'')?""", END, _height),
+        (r"""(\d)['′](?: (?=\d\d?["″]))?(\d\d?)(?:["″]|'')?""", END, _height),
         (r"(?:(\d{1,6}) ?)?([½¼¾⅓⅔])", "", _fraction),
         (r"(?<v>[vV])(?<parts>\d+(?:\.\d+)+)|(?<=(?i:versi\w+|versão) )(?<parts>\d+(?:\.\d+)+)", END, _version),
         (

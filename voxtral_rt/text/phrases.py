@@ -21,7 +21,7 @@ LINE_HEAD_CHARS = 80
 
 # White space, or a place where the space may be missing: after Hindi and Arabic marks, and in "check.Your".
 GAP = regex.compile(r"[\s\ufeff]+|(?<=[।॥؟،؛])(?=\p{L})|(?<=\p{Ll}[.!?])(?=\p{Lu})")
-SIGNS = r"\p{Sc}№§±≈≤≥−↑↓▲▼"  # they open an expression, so they never trail a phrase as an emoji does
+SIGNS = r"\p{Sc}№§±≈≤≥−↑↓▲▼⬆⬇"  # they open an expression, so they never trail a phrase as an emoji does
 # Matched backwards from a gap: a word, its marks, and what is silent after them (closers, emoji, closing tags).
 TAIL = regex.compile(
     r"(?r)(?:(?<before>\p{L}*+)\s++)?(?<prefix>\S*+)(?<word>[\p{L}\p{M}\d]*+(?:[.'’](?<=[\p{L}\p{M}\d].)[\p{L}\p{M}\d]++)*)"

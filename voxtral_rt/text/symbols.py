@@ -10,7 +10,28 @@ from voxtral_rt.text.language import Language
 from voxtral_rt.text.markup import MAX_SPELLED_CHARS
 from voxtral_rt.text.vocabulary import SYMBOLS
 
-OPERATORS = {"<=": "≤", ">=": "≥", "!=": "≠", "==": "=", "&&": "&", "≈": "~", "+/-": "±", "٪": "%"}
+OPERATORS = {"<=": "≤", ">=": "≥", "!=": "≠", "==": "=", "&&": "&", "+/-": "±", "٪": "%"}
+OPERATORS |= dict.fromkeys("⩽≦", "≤") | dict.fromkeys("⩾≧", "≥") | dict.fromkeys("≈≃≅", "≈")
+# Pictures are decoration, except in these places. Each gives the symbol that it stands for there.
+PICTURES = [
+    (regex.compile(pattern), symbol)
+    for pattern, symbol in [
+        (r"(?<=[|:] *)[✓✔☑✅](?= *(?:[|,;.]|$))", "✓"),
+        (r"(?<=[|:] *)[✗✘✕✖❌❎](?= *(?:[|,;.]|$))", "✗"),
+        (r"[↑▲⬆](?= ?\p{Sc}?\d)", "↑"),
+        (r"[↓▼⬇](?= ?\p{Sc}?\d)", "↓"),
+        (r"(?<=\d ?)[✕✖⨯∗⋅∙](?= ?\d)", "×"),
+        (r"(?<=\d ?)➕(?= ?\d)", "+"),
+        (r"(?<=\d ?)➖(?= ?\d)", "−"),
+        (r"(?<=\d ?)➗(?= ?\d)", "÷"),
+        (r"(?<=\d ?)[★⭐](?![★⭐☆])", "*"),
+    ]
+]
+ARROW_BETWEEN_NUMBERS = regex.compile(r"(?<=\d[%\p{Sc}]? ?)(?:->|[→➡])(?= ?\p{Sc}?\d)")
+# What has no name here reaches the model as written. Arrows, bullets, boxes and pieces of brackets are layout.
+MEANINGFUL = regex.compile(
+    r"[\p{Sc}\p{Sm}‱′″♭♀♂--[|¬∙⋯⋮\u2190-\u21ff\u2320-\u266c\u27f0-\u297f--[♀♂]]]", regex.VERSION1
+)
 GREEK_LETTER = regex.compile(r"[\p{Greek}µ]")
 FILE_NAME = regex.compile(r"\p{L}{3}\.\p{Ll}{2}|\.\p{Ll}{3}")  # notes.txt, not Ph.D
 PARTS = regex.compile(r"\d+|[\p{L}\p{M}]+|\S")
@@ -18,7 +39,7 @@ CHARACTER = regex.compile(r"\X")
 NUMBER_BEFORE = regex.compile(r"(?r)(?:\d|(?<clock>\d:\d\d|\d ?(?:[ap]\.?m\.?|[AP]\.?M\.?|h\d*)))[%\p{Sc}]? ?")
 NUMBER_AFTER = regex.compile(r" ?(?:(?<clock>\d\d?(?::\d\d| ?(?i:[ap]\.?m|h)))|[\d\p{Sc}])")
 SURROGATE = regex.compile(r"\p{Cs}")
-VARIABLE_AFTER = regex.compile(r" \p{L}\b")
+BETWEEN_VARIABLES = regex.compile(r"(?<= ). \p{L}\b|(?<=(?:^| )\p{L}).\p{L}\b(?!>)")
 # A small model with an alphabet of its own cannot read a letter alone.
 NAMES = "ay bee see dee ee eff gee aitch eye jay kay ell em en oh pee cue are ess tee you vee w ex why zee"
 LETTER_NAMES = dict(zip(string.ascii_lowercase, NAMES.split(), strict=True)) | {"w": "double you"}
@@ -66,7 +87,12 @@ def say_address(address: str, language: Language | None) -> str:
 
 def say_literally(number: str, language: Language) -> str:
     """An ambiguous number, for a model without digits: name what is written and interpret nothing."""
-    names = language.symbols | {".": language.point, ",": language.comma, "–": language.symbols["-"]}
+    names = language.symbols | {
+        ".": language.point,
+        ",": language.comma,
+        "–": language.symbols["-"],
+        "−": language.minus,
+    }
     parts = [part for part in PARTS.findall(number) if part not in ":'()"]
     if parts[0] in "$€£₹":
         parts.append(parts.pop(0))
@@ -83,6 +109,21 @@ def say_dash(token: regex.Match[str], language: Language | None) -> str:
     return language.to if language and is_span else "-"
 
 
+def say_picture(token: regex.Match[str], language: Language | None) -> str:
+    """An emoji, an arrow or a mark in a table, where it stands for a word."""
+    text, start = token.string, token.start()
+    if ARROW_BETWEEN_NUMBERS.match(text, start):
+        return language.to if language else "→"
+    symbol = next((symbol for pattern, symbol in PICTURES if pattern.match(text, start)), "")
+    return _name(symbol, language) if symbol else ""
+
+
+def _name(symbol: str, language: Language | None) -> str:
+    if not language:
+        return symbol
+    return language.minus if symbol == "−" else language.symbols.get(symbol.replace("≈", "~"), symbol)
+
+
 def say_symbols(token: regex.Match[str], language: Language | None) -> str:
     """A lone symbol is said. A run of them is dropped."""
     text, (start, end) = token.string, token.span()
@@ -94,13 +135,15 @@ def say_symbols(token: regex.Match[str], language: Language | None) -> str:
         return symbol if not language else "sharp" if symbol == "#" else " ".join([language.symbols["+"]] * 2)
     if len(symbol) > 1 or symbol == "_" or (symbol == "#" and after.isalpha()):
         return ""
+    if not symbol.isascii() and (picture := say_picture(token, language)):
+        return picture
     before_number = NUMBER_AFTER.match(text, end)
     after_number = NUMBER_BEFORE.match(text, 0, start)
-    if symbol in "<>" and not (before_number or after_number or VARIABLE_AFTER.match(text, end)):
+    if symbol in "<>" and not (before_number or after_number or BETWEEN_VARIABLES.match(text, start)):
         return ""  # a bracket, or a path through menus
     if symbol.isnumeric() or (symbol == "^" and before_number):
         return symbol
-    if (symbol == "~" and not before_number) or not (symbol in SYMBOLS + "−" or unicodedata.category(symbol) == "Sc"):
+    if (symbol == "~" and not before_number) or symbol in "↑↓✓✗" or not (symbol in SYMBOLS or MEANINGFUL.match(symbol)):
         return ""
     if not language:
         return symbol
@@ -108,4 +151,4 @@ def say_symbols(token: regex.Match[str], language: Language | None) -> str:
         return "" if text[:start].rstrip().lower().endswith(language.number.lower()) else language.number
     if before_number and after_number and symbol in "*~":
         return language.symbols["×"] if symbol == "*" else language.to
-    return language.minus if symbol == "−" else language.symbols.get(symbol, symbol)
+    return _name(symbol, language)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-SYMBOLS = "&+=/@#*.-_<>×÷~%°±§≤≥≠"
+SYMBOLS = "&+=/@#*.-_<>×÷~%°±§≤≥≠‰∞√↑↓✓✗"
 
 
 class Vocabulary(NamedTuple):
@@ -20,7 +20,8 @@ class Vocabulary(NamedTuple):
 VOCABULARIES = {
     "en": Vocabulary(
         "and|plus|equals|slash|at|hash|star|dot|dash|underscore|less than|greater than|times|divided by|about|percent|"
-        "degrees|plus or minus|section|at most|at least|is not equal to",
+        "degrees|plus or minus|section|at most|at least|is not equal to|"
+        "per mille|infinity|the square root of|up|down|yes|no",
         "point|comma|minus|to|per|number|and",
         "dollar/dollars|euro/euros|pound/pounds|rupee/rupees|cent/cents|penny/pence|paisa/paise",
         "{h} o'clock|{h} {m}",
@@ -28,7 +29,8 @@ VOCABULARIES = {
     ),
     "fr": Vocabulary(
         "et|plus|égale|barre oblique|arobase|dièse|étoile|point|tiret|tiret bas|inférieur à|supérieur à|fois|"
-        "divisé par|environ|pour cent|degrés|plus ou moins|paragraphe|au plus|au moins|différent de",
+        "divisé par|environ|pour cent|degrés|plus ou moins|paragraphe|au plus|au moins|différent de|"
+        "pour mille|l'infini|racine carrée de|en hausse de|en baisse de|oui|non",
         "point|virgule|moins|à|par|numéro|et",
         "dollar/dollars|euro/euros|livre/livres/f|roupie/roupies/f|centime/centimes|penny/pence|paisa/paisas",
         "{h} {H}|{h} {H} {m}",
@@ -41,7 +43,8 @@ VOCABULARIES = {
     ),
     "es": Vocabulary(
         "y|más|igual a|barra|arroba|almohadilla|asterisco|punto|guion|guion bajo|menor que|mayor que|por|entre|"
-        "aproximadamente|por ciento|grados|más o menos|sección|como máximo|como mínimo|distinto de",
+        "aproximadamente|por ciento|grados|más o menos|sección|como máximo|como mínimo|distinto de|"
+        "por mil|infinito|raíz cuadrada de|sube|baja|sí|no",
         "punto|coma|menos|a|por|número|con",
         "dólar/dólares|euro/euros|libra/libras/f|rupia/rupias/f|centavo/centavos|penique/peniques|paisa/paisas",
         "{h}|{h} y {m}",
@@ -53,7 +56,8 @@ VOCABULARIES = {
     ),
     "de": Vocabulary(
         "und|plus|gleich|Schrägstrich|at|Raute|Stern|Punkt|Bindestrich|Unterstrich|kleiner als|größer als|mal|"
-        "geteilt durch|etwa|Prozent|Grad|plus minus|Paragraf|höchstens|mindestens|ungleich",
+        "geteilt durch|etwa|Prozent|Grad|plus minus|Paragraf|höchstens|mindestens|ungleich|"
+        "Promille|unendlich|Wurzel aus|plus|minus|ja|nein",
         "Punkt|Komma|minus|bis|pro|Nummer|und",
         "Dollar/Dollar|Euro/Euro|Pfund/Pfund|Rupie/Rupien/f|Cent/Cent|Penny/Pence|Paisa/Paise",
         "{h} {H}|{h} {H} {m}",
@@ -63,7 +67,8 @@ VOCABULARIES = {
     ),
     "it": Vocabulary(
         "e|più|uguale a|barra|chiocciola|cancelletto|asterisco|punto|trattino|trattino basso|minore di|maggiore di|"
-        "per|diviso|circa|per cento|gradi|più o meno|paragrafo|al massimo|almeno|diverso da",
+        "per|diviso|circa|per cento|gradi|più o meno|paragrafo|al massimo|almeno|diverso da|"
+        "per mille|infinito|radice quadrata di|più|meno|sì|no",
         "punto|virgola|meno|a|per|numero|e",
         "dollaro/dollari|euro/euro|sterlina/sterline/f|rupia/rupie/f|centesimo/centesimi|penny/pence|paisa/paise",
         "{h}|{h} e {m}",
@@ -75,7 +80,8 @@ VOCABULARIES = {
     ),
     "pt": Vocabulary(
         "e|mais|igual a|barra|arroba|cardinal|asterisco|ponto|hífen|sublinhado|menor que|maior que|vezes|"
-        "dividido por|cerca de|por cento|graus|mais ou menos|parágrafo|no máximo|no mínimo|diferente de",
+        "dividido por|cerca de|por cento|graus|mais ou menos|parágrafo|no máximo|no mínimo|diferente de|"
+        "por mil|infinito|raiz quadrada de|alta de|queda de|sim|não",
         "ponto|vírgula|menos|a|por|número|e",
         "dólar/dólares|euro/euros|libra/libras/f|rupia/rupias/f|centavo/centavos|pêni/pence|paisa/paisas",
         "{h} {H}|{h} {H} e {m}",
@@ -87,7 +93,8 @@ VOCABULARIES = {
     ),
     "nl": Vocabulary(
         "en|plus|is|schuine streep|apenstaartje|hekje|sterretje|punt|streepje|laag streepje|kleiner dan|groter dan|"
-        "keer|gedeeld door|ongeveer|procent|graden|plusminus|paragraaf|hoogstens|minstens|is niet",
+        "keer|gedeeld door|ongeveer|procent|graden|plusminus|paragraaf|hoogstens|minstens|is niet|"
+        "promille|oneindig|wortel|plus|min|ja|nee",
         "punt|komma|min|tot|per|nummer|en",
         "dollar/dollar|euro/euro|pond/pond|roepie/roepie|cent/cent|penny/pence|paisa/paisa",
         "{h} {H}|{h} {H} {m}",
@@ -96,7 +103,8 @@ VOCABULARIES = {
     ),
     "ar": Vocabulary(
         "و|زائد|يساوي|شرطة مائلة|آت|مربع|نجمة|نقطة|شرطة|شرطة سفلية|أقل من|أكبر من|ضرب|على|حوالي|بالمائة|درجة|"
-        "زائد أو ناقص|المادة|على الأكثر|على الأقل|لا يساوي",
+        "زائد أو ناقص|المادة|على الأكثر|على الأقل|لا يساوي|"
+        "بالألف|ما لا نهاية|جذر|ارتفاع|انخفاض|نعم|لا",
         "فاصلة|فاصلة|سالب|إلى|لكل|رقم|و",
         "دولار/دولارات|يورو/يورو|جنيه/جنيهات|روبية/روبيات/f|سنت/سنتات|بنس/بنسات|بيسة/بيسات/f",
         "{h}|{h} و{m} دقيقة",
@@ -105,7 +113,8 @@ VOCABULARIES = {
     ),
     "hi": Vocabulary(
         "और|प्लस|बराबर|स्लैश|ऐट|हैश|स्टार|डॉट|डैश|अंडरस्कोर|छोटा है|बड़ा है|गुणा|भाग|लगभग|प्रतिशत|डिग्री|प्लस माइनस|धारा|"
-        "अधिकतम|कम से कम|बराबर नहीं",
+        "अधिकतम|कम से कम|बराबर नहीं|"
+        "प्रति हज़ार|अनंत|वर्गमूल|बढ़त|गिरावट|हाँ|नहीं",
         "दशमलव|दशमलव|माइनस|से|प्रति|नंबर|और",
         "डॉलर/डॉलर|यूरो/यूरो|पाउंड/पाउंड|रुपया/रुपये|सेंट/सेंट|पेनी/पेंस|पैसा/पैसे",
         "{h} {H}|{h} बजकर {m} मिनट",
@@ -121,6 +130,7 @@ UNITS = {  # only symbols with one reading: "m", "s" and "in" have several
     "ft": "length-foot",
     "kg": "mass-kilogram",
     "mg": "mass-milligram",
+    **dict.fromkeys(["µg", "μg", "mcg"], "mass-microgram"),
     "lb": "mass-pound",
     "lbs": "mass-pound",
     "oz": "mass-ounce",

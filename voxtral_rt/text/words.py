@@ -11,7 +11,15 @@ from voxtral_rt.text.phrases import Phrase, comma_goes_on
 from voxtral_rt.text.rules import TextRules
 from voxtral_rt.text.segment import CLAUSE_MARKS, MARKS, RANK, TERMINATORS, Boundary
 from voxtral_rt.text.shouting import calm
-from voxtral_rt.text.symbols import say_address, say_dash, say_literally, say_spelled, say_symbols, say_word
+from voxtral_rt.text.symbols import (
+    say_address,
+    say_dash,
+    say_literally,
+    say_picture,
+    say_spelled,
+    say_symbols,
+    say_word,
+)
 
 LETTERS = r"\p{L}[\p{L}\p{M}\u200c]*+"
 SYMBOL = r"""[^\p{L}\p{N}\s.!?…।॥؟,;:،؛'"“”«»()|—–¿¡\p{Extended_Pictographic}]"""
@@ -24,7 +32,8 @@ TOKEN = regex.compile(
     rf"(?:(?:{CURRENCY_PREFIX}|\p{{Sc}}) ?[-−]?)?(?:(?<![^\s\p{{Sc}}(])\.|\p{{Latin}}[\p{{Latin}}-]{{0,20}}+)?"
     r"[\d½¼¾⅓⅔](?:[\p{L}\p{M}\p{N}]|[.,:/'٫٬^–-](?=\d)|-(?=\p{L})|,-(?!\d)|(?<=\b\d{1,3}) (?=\d{3}\b))*+[%٪°]?)"
     rf"|(?<word>{LETTERS}(?:['.·-]{LETTERS})*+[²³\u2080-\u2089]*+)"
-    r"|(?<symbols>[<>!=]=|\+/-)|(?<marks>[.!?…।॥؟,;:،؛]++)|(?<quote>['\"“”„‟«»‹›‚])|(?<opener>[¿¡])"
+    r"|(?<symbols>[<>!=]=|\+/-|(?<=\d ?)[\p{Sc}%‰°](?!\p{Sc}))"  # a number's sign is no part of a run: 5€/kg
+    r"|(?<marks>[.!?…।॥؟,;:،؛]++)|(?<quote>['\"“”„‟«»‹›‚])|(?<opener>[¿¡])"
     r"|(?<pause>[-=]++>|[—―|(){}→⇒•·]|--++)|(?<hyphen>(?<=\w)-(?=\p{L}))|(?<dash>[-–])"
     r"|(?<emoji>\p{Extended_Pictographic})"
     rf"|(?<symbols>.(?:(?![-−+]?\p{{Sc}}? ?(?<=\p{{Sc}} ?|[-−+])\d|<spell>){SYMBOL})*+)",
@@ -32,6 +41,7 @@ TOKEN = regex.compile(
 )
 ELISION = regex.compile(r"(?i)(?:s|t|n|em|tis|twas|til|cause|\d0s)\b")
 JOINS_NEXT = regex.compile(r".*'|و?(?:[وبلكف]|ال|بال|لل)")  # dell'8%, و3
+LENGTH_MARKS = {"'": "feet", '"': "inches"}
 LOOK_ALIKE_MARKS = str.maketrans("。！？，；：۔‼⁉", ".!?,;:.!?")
 
 
@@ -88,11 +98,13 @@ class WordReader:
                 draft.body = word or draft.body
         if drafts and self._starts_sentence and not text[drafts[0].start].isalpha() and drafts[0].body[0] != "'":
             drafts[0].body = drafts[0].body[0].upper() + drafts[0].body[1:]  # a number that opens a sentence
+        taken = 0  # one written character, such as ℃, can give two words
         for draft, after in zip(drafts, [*drafts[1:], None], strict=False):
             if after and draft.mark and draft.mark in CLAUSE_MARKS:
                 goes_on = text[draft.end - 1] == "," and comma_goes_on(text[draft.start : draft.end], text[after.start])
                 draft.boundary = Boundary.WORD if goes_on else Boundary.CLAUSE
-            draft.start, draft.end = origins[draft.start], origins[draft.end - 1] + 1
+            draft.start, draft.end = max(origins[draft.start], taken), origins[draft.end - 1] + 1
+            taken = draft.end
             draft.stop = max(draft.end, origins[after.start]) if after else draft.end
             draft.body = self._rules.alphabet.fit(draft.body, draft.start)
         ends_sentence = RANK[phrase.boundary] >= RANK[Boundary.SENTENCE]
@@ -171,6 +183,8 @@ class WordReader:
                 ] if language and dash == "-" and self._rules.alphabet.is_limited else dash, end
             case "symbols":
                 return say_symbols(token, language), end
+            case "emoji" | "pause":
+                return say_picture(token, language), end
         return "", end
 
     def _quote(self, text: str, position: int) -> str:
@@ -178,10 +192,10 @@ class WordReader:
         mark, before, after = text[position], text[position - 1 : position], text[position + 1 : position + 2]
         if mark in self._open_quotes:
             self._open_quotes.remove(mark)
-        elif mark == "'" and before.isalpha():
+        elif mark == "'" and (before.isalpha() or (before.isdecimal() and after.isalpha())):
             return mark
-        elif mark == '"' and before.isdecimal():
-            return "inches" if self._language and self._language.code == "en" else mark
+        elif mark in LENGTH_MARKS and before.isdecimal() and not after.isalpha():
+            return LENGTH_MARKS[mark] if self._language and self._language.code == "en" else mark
         elif mark in "'\"" and after.strip():
             self._open_quotes.add(mark)
         return ""

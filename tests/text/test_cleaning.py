@@ -160,3 +160,22 @@ def test_terminal_codes_are_silent_however_the_tokens_are_cut():
     assert [s.text for s in segments] == ["Dr. Wu paid four dollars and seventy-five cents.", "It failed. Try again."]
     assert segments == stream([text], TextRules(language="en"))
     assert [text[word.start : word.end] for word in segments[1].words] == ["It", "failed.", "Try", "again"]
+
+
+@pytest.mark.parametrize(
+    ("text", "spoken"),
+    [
+        ("Ask Dr. Wu, Mr Lee or Mrs. Ray", "Ask Doctor Wu, Mister Lee or Missus Ray."),
+        ("E.g. tea, milk, etc. Then pay", "For example tea, milk, et cetera. Then pay."),
+        ("At 2 Elm Dr. West in St. Louis", "At two Elm Drive West in Saint Louis."),
+        ("On Main St., apt. 4, i.e., here", "On Main Street, apartment four, that is, here."),
+        ("That is apt. Try Elm Dr. now, Mrsa", "That is apt. Try Elm Dr. now, Mrsa."),
+    ],
+)
+def test_a_small_model_gets_abbreviations_written_out_where_they_have_one_reading(text, spoken):
+    assert said(text, **SMALL_MODEL) == spoken
+
+
+def test_a_lexicon_outranks_an_expansion_and_a_full_model_gets_none():
+    assert said("Ask Dr. Wu", **SMALL_MODEL, lexicon={"Dr.": "Doc"}) == "Ask Doc Wu."
+    assert said("Ask Dr. Wu", "en") == "Ask Dr. Wu."

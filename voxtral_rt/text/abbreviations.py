@@ -57,6 +57,46 @@ NOT_GERMAN_NOUNS = SENTENCE_STARTERS | {"Für", "Wenn", "Um", "Bitte", "Danke", 
 LETTERS = regex.compile(r"\p{L}*")
 DOTTED = regex.compile(r"(?:\p{L}\p{M}*\p{L}?\.)+\p{L}{1,3}\p{M}*")
 
+_NAME_NEXT = rf"(?= (?!(?:{'|'.join(SENTENCE_STARTERS)})\b)\p{{Lu}})"
+_IN_ADDRESS = r"(?<=\d+ (?:(?:\p{Lu}\p{L}*\.?|\d+\p{Ll}\p{Ll}) ){1,3})"
+_AFTER_NAME = r"(?<=\p{Lu}\p{L}+,? )"
+# Only where there is one reading: "St." and "Dr." are streets in an address, and titles before a name.
+ENGLISH_EXPANSIONS = {
+    rf"{_IN_ADDRESS}Dr\.": "Drive",
+    rf"{_IN_ADDRESS}St\.": "Street",
+    rf"Dr(?:\.|\b){_NAME_NEXT}": "Doctor",
+    rf"(?<!(?:\p{{Lu}}|\d)\S* )St\.{_NAME_NEXT}": "Saint",
+    rf"{_AFTER_NAME}St\.(?!{_NAME_NEXT})": "Street",
+    rf"Prof\.{_NAME_NEXT}": "Professor",
+    rf"Ms\.?{_NAME_NEXT}": "Miz",
+    r"Mrs\b\.?": "Missus",
+    r"Mr\b\.?": "Mister",
+    rf"{_AFTER_NAME}Jr\.": "Junior",
+    rf"{_AFTER_NAME}Ave\.": "Avenue",
+    rf"{_AFTER_NAME}Rd\.": "Road",
+    rf"{_AFTER_NAME}Inc\.": "Incorporated",
+    r"Blvd\b\.?": "Boulevard",
+    r"Ltd\b\.?": "Limited",
+    r"[Dd]ept\.": "department",
+    r"[Aa]pt\.(?= #?\d)": "apartment",
+    r"[Ee]xt\.(?= #?\d)": "extension",
+    r"[Aa]pprox\.": "approximately",
+    r"[Ee]\.g\.": "for example",
+    r"[Ii]\.e\.": "that is",
+    r"etc\b\.?": "et cetera",
+    r"vs\b\.?": "versus",
+}
+_EXPANDABLE = regex.compile("(?:" + "|".join(f"({pattern})" for pattern in ENGLISH_EXPANSIONS) + r")(?![\w@/-]|\.\w)")
+_EXPANDED = ("", *ENGLISH_EXPANSIONS.values())
+
+
+def expand_english(text: str, start: int) -> tuple[str, int] | None:
+    """The words for the abbreviation that starts here, and where it ends."""
+    if not (match := _EXPANDABLE.match(text, start)):
+        return None
+    words = _EXPANDED[match.lastindex or 0]
+    return words[0].upper() + words[1:] if text[start].isupper() else words, match.end()
+
 
 def is_german_ordinal(before: str, after: str) -> bool:
     """Whether a number and a full stop between these words is an ordinal: "am 3. Mai", not "Zimmer 3. Danke"."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import regex
 
+from voxtral_rt.text.abbreviations import expand_english
 from voxtral_rt.text.amounts import CURRENCY_PREFIX
 from voxtral_rt.text.markup import MAX_SPELLED_CHARS, strip_markup
 from voxtral_rt.text.numbers import read_number
@@ -85,6 +86,8 @@ class WordReader:
     def __init__(self, rules: TextRules) -> None:
         self._rules = rules
         self._language = rules.language
+        # The released model reads abbreviations by their context. A small one has never seen them.
+        self._expands = rules.alphabet.is_limited and rules.language is not None and rules.language.code == "en"
         self._open_quotes: set[str] = set()  # where none is open, ' is an apostrophe and " after a digit is inches
         self._starts_sentence = True
 
@@ -124,7 +127,7 @@ class WordReader:
                 continue
             last = drafts[-1] if drafts else None
             touches = last is not None and last.end == start
-            if use_lexicon and (entry := self._rules.lexicon.match(text, start)):
+            if use_lexicon and (entry := self._look_up(text, start)):
                 kind, position = "entry", entry[1]
                 parts = self._scan(" ".join(entry[0].split()), use_lexicon=False)
                 spoken = " ".join(part.body + part.mark for part in parts).rstrip(MARKS)
@@ -156,6 +159,9 @@ class WordReader:
                 drafts.append(Draft(opener + spoken, start, position, kind == "word" and spoken == written))
             opener, spoken_end = "", position
         return drafts
+
+    def _look_up(self, text: str, start: int) -> tuple[str, int] | None:
+        return self._rules.lexicon.match(text, start) or (expand_english(text, start) if self._expands else None)
 
     def _say(self, kind: str, token: regex.Match[str]) -> tuple[str, int]:
         """The words for a token, or "" if it is silent, and where the text goes on."""

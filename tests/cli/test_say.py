@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -172,3 +173,13 @@ def test_a_device_that_is_absent_gets_one_line():
 
 def test_voices_are_listed_with_the_default_first():
     assert run("voices", "list", "--model", FIXTURE / "model").stdout == "neutral_female\ncasual_male\nfr_female\n"
+
+
+def test_locales_that_are_not_utf8():
+    def dry_run(*arguments, data=b"", **variables):
+        command = [*COMMAND, "say", "--dry-run", *arguments]
+        return subprocess.run(command, input=data, env=os.environ | variables, capture_output=True, check=False)
+
+    result = dry_run("café".encode(), LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    assert result.returncode == 1 and b"locale's encoding, ascii" in result.stderr
+    assert dry_run(data="ठीक है।".encode(), PYTHONIOENCODING="cp1252").stdout.decode() == "ठीक है।\n"

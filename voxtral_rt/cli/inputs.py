@@ -1,6 +1,7 @@
 """The text and the lexicon that `say` is given."""
 
 import codecs
+import re
 import sys
 from pathlib import Path
 from typing import IO
@@ -12,6 +13,7 @@ from voxtral_rt.errors import InvalidOptionError, InvalidTextError, TextTooLongE
 from voxtral_rt.options import MAX_FILE_CHARS
 
 _MAX_BYTES = 4 * MAX_FILE_CHARS + 4  # no encoding takes more for a text within the limit
+_UNDECODED = re.compile("[\udc80-\udcff]")  # how Python keeps the bytes of an argument that it cannot decode
 
 
 def read_text(text: str | None, file: str | None, encoding: str) -> str:
@@ -22,6 +24,11 @@ def read_text(text: str | None, file: str | None, encoding: str) -> str:
     if text is None or text == "-":
         with click.open_file(file or "-", "rb") as stream:
             text = _decode(stream, "Standard input" if file in (None, "-") else str(file), encoding)
+    elif _UNDECODED.search(text):
+        raise InvalidTextError(
+            f"TEXT is not in this locale's encoding, {sys.getfilesystemencoding()}. "
+            "Use a UTF-8 locale and terminal (LC_ALL=C.UTF-8), or pipe the text in and name its --encoding."
+        )
     if not text.strip():
         raise InvalidTextError("The text is empty.")
     if len(text) > MAX_FILE_CHARS:

@@ -61,7 +61,7 @@ def say(
     options = TurnOptions(lexicon=read_lexicon(lexicon) if lexicon else None, live=live, **values)
     if dry_run:
         for segment in _segments(runtime, text, options):
-            click.echo(segment)
+            click.echo(segment.encode())  # UTF-8, since the locale's encoding may not hold every script
         return
     if not output and (format or srt):
         raise click.UsageError(f"--{'srt' if srt else 'format'} needs an output file: add -o FILE.")

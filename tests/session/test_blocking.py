@@ -60,3 +60,9 @@ def test_captions_are_short_plain_and_in_order():
     assert [int(cue[0]) for cue in cues] == list(range(1, len(cues) + 1))
     assert all(len(cue) <= 4 and max(len(line.replace("\u2060", "")) for line in cue[2:]) <= 42 for cue in cues)
     assert sum(len(line.split()) for cue in cues for line in cue[2:]) == len(words)
+
+
+def test_captions_cannot_replace_the_audio(synthesizer, tmp_path):
+    with pytest.raises(InvalidOptionError, match="srt"):
+        synthesizer.save("Hello there.", tmp_path / "a.wav", srt=f"{tmp_path}/./a.wav")
+    assert not list(tmp_path.iterdir())

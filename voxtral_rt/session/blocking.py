@@ -101,6 +101,8 @@ class Synthesizer:
         from voxtral_rt.audio.files import AudioFile
         from voxtral_rt.session.files import save
 
+        require("srt", srt, not srt or os.path.realpath(srt) != os.path.realpath(path), "another file than the audio")
+
         async def render() -> SpeechResult:
             async with self._session(options) as session:
                 return await save(session.say(text), AudioFile(path, format), srt)

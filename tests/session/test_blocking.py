@@ -66,3 +66,9 @@ def test_captions_cannot_replace_the_audio(synthesizer, tmp_path):
     with pytest.raises(InvalidOptionError, match="srt"):
         synthesizer.save("Hello there.", tmp_path / "a.wav", srt=f"{tmp_path}/./a.wav")
     assert not list(tmp_path.iterdir())
+
+
+def test_captions_hold_no_markup(synthesizer, tmp_path):
+    text = "See [the docs](https://a.example/b), <b>now</b>, _or_, \x1b[1m2 * **3**\x1b[0m."
+    synthesizer.save(text, tmp_path / "a.wav", srt=tmp_path / "a.srt")
+    assert (tmp_path / "a.srt").read_text().splitlines()[2] == "See the docs, now, or, 2 * 3."

@@ -17,7 +17,7 @@ from voxtral_rt.text.markup import TERMINAL_CODE
 FILE_FORMAT = "float32_24000"
 _LINE_CHARS = 42  # two such lines are the usual limit of a caption
 _SENTENCE_END = re.compile(r"[.!?…।؟][\"'”’»)\]]*$")
-_MARKUP = re.compile(r"</?spell>|[*`]+|^_+|_+$")
+_MARKUP = re.compile(r"<spell>|</\w+>|\]\(\S*\)|^\*+(?=[^\W\d])|(?<=\S)\*+(?!\d)|`+|~~+|^_+|_+(?=\W*$)")
 _TAG_START = re.compile(r"(?<=[<{])(?=\S)")
 
 

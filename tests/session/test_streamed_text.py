@@ -145,3 +145,13 @@ async def test_the_lexicon_and_language_reach_the_model_but_not_text_heard():
         result = await session.say("SQL costs $3", lexicon={"SQL": "sequel"})
         assert runtime.engine.spoken == ["sequel costs three dollars."]
         assert result.text_heard == "SQL costs $3"
+
+
+@virtual
+async def test_a_pushed_delta_without_text_is_skipped():
+    async with ScriptedRuntime() as runtime, VoxtralSession(runtime, output=Player()) as session:
+        speech = session.say_stream()
+        for delta in (None, "Hello ", None, "there.", None):
+            speech.write(delta)
+        speech.end()
+        assert (await speech).text_heard == "Hello there."

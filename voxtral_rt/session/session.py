@@ -141,9 +141,7 @@ class VoxtralSession:
                 for count in itertools.count(1):
                     if turn.done:
                         return
-                    token = await anext(tokens)
-                    if token is not None:  # what LLM clients give for a delta without text
-                        speech.write(token)
+                    speech.write(await anext(tokens))
                     if count % _TOKENS_PER_PASS == 0:
                         await asyncio.sleep(0)
             except StopAsyncIteration:

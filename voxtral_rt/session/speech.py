@@ -130,10 +130,10 @@ class Speech:
 class SpeechStream(Speech):
     """A turn whose text is pushed. Text that comes after an interruption or a failure is dropped."""
 
-    def write(self, text: str) -> None:
+    def write(self, text: str | None) -> None:
         """Add raw text, cut anywhere. Text past the limit fails the turn, and raises here too."""
         self._playback.check_thread()
-        if self._turn.done:
+        if self._turn.done or text is None:  # what LLM clients give for a delta without text
             return
         if self._turn.text_ended:
             raise UsageError("The turn's text has ended, so nothing more can be written to it.")

@@ -179,7 +179,8 @@ async def streams(server: psutil.Process, address: str, options: argparse.Namesp
             task.cancel()
     median, slow = (1000 * statistics.quantiles(first_audio, n=100)[index] for index in (49, 98))
     print(
-        f"{options.streams} streams, {settings}: {len(gaps)} gaps in {len(first_audio)} turns, {len(refusals)} refused; "
+        f"{options.streams} streams, {settings}: {len(gaps)} gaps in {len(first_audio)} turns; "
+        f"{len(refusals)} refused; "
         f"{audio / options.seconds:.0f} s of audio a second on {cpu / options.seconds:.0%} of a core; "
         f"first audio median {median:.0f} ms, p99 {slow:.0f} ms; memory {memory} MiB"
     )

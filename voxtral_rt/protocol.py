@@ -1,5 +1,6 @@
 """The messages of the realtime protocol, as docs/protocol.md describes them. The server and our client share these."""
 
+import random
 import struct
 from typing import Annotated, Any, Literal, Self
 
@@ -171,7 +172,8 @@ class ErrorDetail(msgspec.Struct, frozen=True, omit_defaults=True):
     @classmethod
     def of(cls, error: VoxtralError) -> Self:
         status = HTTP_STATUS.get(error.code, 500)
-        wait_ms = 1000 * RETRY_AFTER_SECONDS if status in (429, 503) else None
+        # Spread out, or the turns that one engine step refused would all come back in the same instant.
+        wait_ms = round(1000 * RETRY_AFTER_SECONDS * random.uniform(0.5, 1.5)) if status in (429, 503) else None
         return cls(error.code, str(error), status, error.retryable, wait_ms)
 
 

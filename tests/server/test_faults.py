@@ -1,6 +1,7 @@
 """Overload, clients that misbehave, and an engine that dies: each fault is visible, and stays where it is."""
 
 import asyncio
+import gc
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ from tests.server.client import ENDLESS, LONG, TEXT, audio, error_name, eventual
 from tests.server.serving import serving
 from voxtral_rt.server import service
 from voxtral_rt.server.settings import ServerSettings
+from voxtral_rt.session import SpeechStream
 
 pytestmark = pytest.mark.anyio
 
@@ -75,13 +77,33 @@ async def test_overload_is_refused_and_the_admitted_turn_goes_on(narrow):
         await admitted.send("turn.start", turn_id="a")
         await admitted.until("turn.started")
         refusal = (await late.say(TEXT))[-1]["error"]
-        assert refusal.items() >= {"name": "overloaded", "code": 429, "retryable": True, "retry_after_ms": 1000}.items()
+        assert refusal.items() >= {"name": "overloaded", "code": 429, "retryable": True}.items()
+        assert 500 <= refusal["retry_after_ms"] <= 1500
         for delivery in ({}, {"stream": True}):
             reply = await post_speech(server, input=TEXT, **delivery)
             assert (reply.status_code, reply.headers["retry-after"]) == (429, "1")
         assert (await admitted.say(TEXT))[-1]["status"] == "completed"
         assert (await late.say(TEXT))[-1]["status"] == "completed"
         assert (await metrics(server))["refusals_total:overloaded"] == 3
+
+
+async def test_refused_turns_are_freed_without_the_collector(narrow):
+    def alive():
+        return sum(type(each) is SpeechStream for each in gc.get_objects())
+
+    async with serving(narrow) as server, opened(server) as admitted, opened(server) as late:
+        await admitted.send("turn.start", turn_id="a")
+        await admitted.until("turn.started")
+        gc.collect()
+        gc.disable()
+        try:
+            before = alive()
+            for _ in range(30):
+                assert error_name(await late.say(TEXT)) == "overloaded"
+                assert (await post_speech(server, input=TEXT)).status_code == 429
+            assert alive() - before <= 12  # the turns that the socket remembers
+        finally:
+            gc.enable()
 
 
 async def test_connections_are_bounded(paced):

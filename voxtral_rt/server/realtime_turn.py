@@ -111,7 +111,7 @@ class RealtimeTurn:
         try:
             await self._send_audio(send)
         except VoxtralError as error:
-            self._failure = error
+            self._failure = error.with_traceback(None)  # its frames would hold the turn until a full collection
         if self.final:
             return
         if self._failure:

@@ -94,7 +94,7 @@ class _Reply:
                 speech = session.say(request.text)
                 await (self._stream(speech) if self._streamed else self._send_whole(speech))
         except VoxtralError as error:
-            self._outcome = error
+            self._outcome = error.with_traceback(None)  # its frames would hold the turn until a full collection
             if self._started and request.delivery == "events":
                 await self._send_body(_event("speech.audio.error", error=error_body(error)))
 

@@ -1,16 +1,12 @@
 """The stand-in engine makes a tone of one frame for each character, and the same audio each time."""
 
 import asyncio
-import os
 import socket
 
 import pytest
 
 from tests.server.conftest import narrow, paced, server  # noqa: F401
 from voxtral_rt import VoxtralRuntime
-
-# Pipecat loads ONNX Runtime, which reports to Microsoft from native threads, where `loopback_only` cannot see it.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="module")

@@ -147,3 +147,8 @@ def test_different_amounts_never_sound_alike(language):
 )
 def test_a_sign_after_a_mark_stays_with_its_number(language, text, spoken):
     assert said(text, language) == spoken
+
+
+def test_a_spaced_slash_after_a_price_is_per():
+    assert said("3 € / mois", "fr") == "Trois euros par mois."
+    assert said("Gate 3 / east", "en") == "Gate three slash east."

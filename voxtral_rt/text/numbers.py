@@ -102,7 +102,7 @@ READERS: list[tuple[regex.Pattern[str], Callable[[Match, Language], str | None]]
             rf"(?:(?: ?(?<currency>{CURRENCY})| ?(?<unit>{UNIT}))"
             # In "5 $10 bills" the sign belongs to the second number.
             rf"(?![\p{{L}}\p{{M}}]| ?(?<=\p{{Sc}} ?)(?<!\d\p{{Sc}} ?)\d))?",
-            r"(?:(?<per>/)(?=\p{L})|" + END + r"(?(currency)|(?!(?<=\d)-\p{L})))",
+            r"(?:(?<per>/(?=\p{L})|(?(currency) / (?=\p{Ll})|(?!)))|" + END + r"(?(currency)|(?!(?<=\d)-\p{L})))",
             read_amount,
         ),
         (r"(?<v>)(?<parts>\d+(?:\.\d+){2,})", END, _version),

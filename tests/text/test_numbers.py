@@ -152,3 +152,8 @@ def test_a_sign_after_a_mark_stays_with_its_number(language, text, spoken):
 def test_a_spaced_slash_after_a_price_is_per():
     assert said("3 € / mois", "fr") == "Trois euros par mois."
     assert said("Gate 3 / east", "en") == "Gate three slash east."
+
+
+def test_a_dash_that_may_be_a_minus_stays():
+    assert said("Balance: - $5 today", "en") == "Balance: - five dollars today."
+    assert said("Buy:\n- 5 apples\n- 6 pears", "en") == "Buy: Five apples. Six pears."

@@ -13,6 +13,7 @@ from voxtral_rt.text.abbreviations import SENTENCE_STARTERS, TRAILING, is_abbrev
 from voxtral_rt.text.markup import MAX_SPELLED_CHARS, TERMINAL_CODE
 from voxtral_rt.text.rules import TextRules
 from voxtral_rt.text.segment import CLAUSE_MARKS, MARKS, Boundary
+from voxtral_rt.text.symbols import SIGN_OR_BULLET
 
 MAX_PHRASE_CHARS = 2_000  # bounds the buffer, and with it the work per token, whatever the text
 SHORT_LINE_CHARS = 30  # nobody wraps text narrower than this, so a shorter line was ended on purpose
@@ -167,6 +168,8 @@ class PhraseScanner:
             return None
         if not (plain or breaks or text[end].isalnum() or SPOKEN.search(_word_at(text, end))):
             return None  # a closer or an emoji belongs to this phrase
+        if not breaks and SIGN_OR_BULLET.match(text, start - 1, end + 1):
+            return None
         if self._joined and not breaks and text[:start].split()[-1].lower().rstrip(MARKS) in self._joined:
             return None
         tail = None if plain else TAIL.match(text, 0, start)

@@ -38,6 +38,7 @@ PARTS = regex.compile(r"\d+|[\p{L}\p{M}]+|\S")
 CHARACTER = regex.compile(r"\X")
 NUMBER_BEFORE = regex.compile(r"(?r)(?:\d|(?<clock>\d:\d\d|\d ?(?:[ap]\.?m\.?|[AP]\.?M\.?|h\d*)))[%\p{Sc}]? ?")
 NUMBER_AFTER = regex.compile(r" ?(?:(?<clock>\d\d?(?::\d\d| ?(?i:[ap]\.?m|h)))|[\d\p{Sc}])")
+SIGN_OR_BULLET = regex.compile(r"(?<=: )[-–] [\d\p{Sc}]")  # Balance: - $5
 SURROGATE = regex.compile(r"\p{Cs}")
 BETWEEN_VARIABLES = regex.compile(r"(?<= ). \p{L}\b|(?<=(?:^| )\p{L}).\p{L}\b(?!>)")
 # A small model with an alphabet of its own cannot read a letter alone.
@@ -100,7 +101,9 @@ def say_literally(number: str, language: Language) -> str:
 
 
 def say_dash(token: regex.Match[str], language: Language | None) -> str:
-    """A dash is a pause, except between two numbers. There it may be a range or a minus, so it stays."""
+    """A dash is a pause, except after a number or a colon and before a number. That may be a range or a minus."""
+    if SIGN_OR_BULLET.match(token.string, token.start()):
+        return "-"
     before = NUMBER_BEFORE.match(token.string, 0, token.start())
     after = before and NUMBER_AFTER.match(token.string, token.end())
     if not (before and after):

@@ -18,12 +18,11 @@ from voxtral_rt.session import SpeechStream
 pytestmark = pytest.mark.anyio
 
 
-async def start_request(server, body):
+async def start_request(server, body, version=b"1.1"):
     reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
     data = json.dumps(body).encode()
-    writer.write(
-        b"POST /v1/audio/speech HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (len(data), data)
-    )
+    head = b"POST /v1/audio/speech HTTP/%s\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % (version, len(data))
+    writer.write(head + data)
     return reader, writer
 
 
@@ -162,6 +161,20 @@ async def test_a_dead_engine_fails_its_turns_visibly_and_comes_back(narrow, stre
         assert (b"event: speech.audio.error" in received) == (stream_format == "sse")
         await eventually(server, engine_up=1)
         assert (await socket.say(TEXT))[-1]["status"] == "completed"
+
+
+async def test_over_http_1_0_a_failed_stream_does_not_end_like_a_whole_one(narrow):
+    async with serving(narrow) as server:
+        reader, writer = await start_request(server, {"input": LONG, "stream": True}, b"1.0")
+        assert b"speech.audio.done" in await reader.read()
+        writer.close()
+        reader, writer = await start_request(server, {"input": ENDLESS, "stream_format": "audio"}, b"1.0")
+        await reader.readuntil(b"RIFF")
+        os.kill(narrow.engine_pid, signal.SIGKILL)
+        with pytest.raises(ConnectionResetError):
+            await reader.read()
+        writer.close()
+        await eventually(server, engine_up=1)
 
 
 async def test_draining_refuses_new_work_and_lets_turns_finish(paced):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import struct
 import sys
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -71,15 +72,19 @@ class _Server(uvicorn.Server):
 
 
 class _Http(H11Protocol):
-    """uvicorn's own timer starts only after a first reply, and any byte stops it. This one waits for whole headers."""
-
+    # uvicorn's own timer starts only after a first reply, and any byte stops it. This one waits for whole headers.
     _headers_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._expect_request()
 
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self._reset_if_cut_short()
+
     def on_response_complete(self) -> None:
+        self._reset_if_cut_short()
         self._expect_request()
         super().on_response_complete()
 
@@ -90,6 +95,13 @@ class _Http(H11Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
         super().connection_lost(exc)
+
+    def _reset_if_cut_short(self) -> None:
+        """HTTP/1.0, which proxies still speak, ends a stream by closing. Only a reset tells a failure from that."""
+        if self.cycle and self.cycle.scope["http_version"] == "1.0":
+            linger = struct.pack("ii", not self.cycle.response_complete, 0)
+            with contextlib.suppress(OSError):  # the client has gone
+                self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
 
     def _expect_request(self) -> None:
         self._stop_timer()

@@ -201,6 +201,20 @@ async def test_a_turn_that_outlasts_the_drain_fails_visibly(paced):
     assert (failure["turn_id"], failure["final"], failure["error"]["name"]) == ("a", True, "shutting_down")
 
 
+async def test_requests_that_outlast_the_drain_fail_visibly(paced):
+    async with serving(paced, drain_seconds=0) as server:
+        whole = asyncio.create_task(post_speech(server, input=ENDLESS[:10_000], interruptible=False))
+        reader, writer = await start_request(server, {"input": ENDLESS, "stream": True})
+        events = asyncio.create_task(reader.read())
+        await eventually(server, live_streams=2)
+        await server.app.drain()
+        reply, received = await whole, await events
+        writer.close()
+        await eventually(server, live_streams=0, **{"turns_total:failed": 2})
+    assert (reply.status_code, reply.json()["error"]["code"]) == (503, "shutting_down")
+    assert b'"code":"shutting_down"' in received and b"speech.audio.done" not in received
+
+
 def test_gaps_are_counted_unless_the_client_caused_them(monkeypatch):
     clock = type("Clock", (), {"now": 100.0, "monotonic": lambda self: self.now})()
     monkeypatch.setattr(service, "time", clock)

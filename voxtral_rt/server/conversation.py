@@ -24,7 +24,7 @@ from voxtral_rt.options import LEAD_SECONDS, MAX_FILE_CHARS, MAX_QUEUED_TURNS
 from voxtral_rt.protocol import Error, ErrorDetail, to_text
 from voxtral_rt.server.realtime_settings import RealtimeSettings
 from voxtral_rt.server.realtime_turn import RealtimeTurn, Send
-from voxtral_rt.server.service import Service, TurnMeter, log
+from voxtral_rt.server.service import STOPPING, Service, TurnMeter, log
 from voxtral_rt.server.settings import MAX_MESSAGE_BYTES
 from voxtral_rt.server.webrtc_track import SpeechTrack
 from voxtral_rt.session import VoxtralSession
@@ -116,7 +116,7 @@ class Conversation:
             self._closed.set_result(closing)
 
     def _on_drain(self, overdue: bool) -> None:
-        error = ShuttingDownError("The server is stopping. Connect again.")
+        error = ShuttingDownError(STOPPING)
         self._ending = self._ending or Closing(1012, error)
         for turn in reversed(self._unfinished()) if overdue else ():
             turn.abort(error)

@@ -18,6 +18,7 @@ from voxtral_rt.server.settings import ServerSettings
 from voxtral_rt.session import Speech
 
 logger = logging.getLogger("voxtral_rt.server")
+STOPPING = "The server is stopping. Connect again."
 _JITTER_SECONDS = 0.1  # the listener that gaps are counted for starts this long after the first audio
 _CLIENT_BLAME_SECONDS = 1.0
 _FAREWELL_SECONDS = 1.0  # for telling the turns that outlasted a drain
@@ -45,7 +46,7 @@ class Service:
 
     def check_ready(self) -> None:
         if self.draining:
-            raise ShuttingDownError("The server is stopping. Connect again.")
+            raise ShuttingDownError(STOPPING)
         if self.starting or not self.runtime.ready:
             raise EngineError("The engine is not running yet. Retry in a moment.")
 

@@ -16,9 +16,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from voxtral_rt.audio.encoders import open_encoder
 from voxtral_rt.audio.formats import FORMATS
-from voxtral_rt.errors import InvalidTextError, VoxtralError
+from voxtral_rt.errors import InvalidTextError, ShuttingDownError, VoxtralError
 from voxtral_rt.server.replies import error_body, error_response, read_object
-from voxtral_rt.server.service import Service, TurnMeter, log
+from voxtral_rt.server.service import STOPPING, Service, TurnMeter, log
 from voxtral_rt.server.speech_request import DIALECT_HEADER, SpeechRequest, find_dialect, read_request
 from voxtral_rt.session import Speech, VoxtralSession
 
@@ -38,8 +38,14 @@ class SpeechEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, request, dialect = self._service, Request(scope, receive), None
+        reply: _Reply | None = None
+
+        def on_drain(overdue: bool) -> None:
+            if overdue and reply:
+                reply.abort(ShuttingDownError(STOPPING))
+
         try:
-            with service.connection(), contextlib.suppress(ClientDisconnect):
+            with service.connection(on_drain), contextlib.suppress(ClientDisconnect):
                 body = await read_object(request, service.settings.send_seconds)
                 dialect = find_dialect(body, request.headers)
                 reply = _Reply(service, read_request(service, body, dialect), send)
@@ -60,6 +66,13 @@ class _Reply:
         self._meter = TurnMeter(service, self._request_id, "http", live=request.options.live and self._streamed)
         self._outcome: str | VoxtralError = "interrupted"
         self._started = False
+        self._speech: Speech | None = None
+        self._failure: VoxtralError | None = None
+
+    def abort(self, error: VoxtralError) -> None:
+        self._failure = error
+        if self._speech:
+            self._speech.interrupt()
 
     async def run(self, receive: Receive) -> VoxtralError | None:
         """Gives the error if the turn failed before anything was sent."""
@@ -86,12 +99,13 @@ class _Reply:
 
     async def _speak(self) -> None:
         request, options = self._request, msgspec.structs.asdict(self._request.options)
+        options["interruptible"] = True  # HTTP has no barge-in, and `abort` must be able to end any turn
         if not self._streamed and self._format.container:
             options["format"] = "float32_24000"  # a file whose header has its true length is encoded here
         self._meter.waited_for_client()
         try:
             async with VoxtralSession(self._service.runtime, **options) as session:
-                speech = session.say(request.text)
+                speech = self._speech = session.say(request.text)
                 await (self._stream(speech) if self._streamed else self._send_whole(speech))
         except VoxtralError as error:
             self._outcome = error.with_traceback(None)  # its frames would hold the turn until a full collection
@@ -137,6 +151,8 @@ class _Reply:
         await self._send_body(b"", more=False)
 
     def _conclude(self, speech: Speech) -> str:
+        if self._failure:
+            raise self._failure
         if not self._meter.audio_seconds:
             raise InvalidTextError("input has nothing that can be spoken.")
         self._outcome = status = "truncated" if speech.truncated else "completed"

@@ -169,6 +169,10 @@ def test_terminal_codes_are_silent_however_the_tokens_are_cut():
         ("E.g. tea, milk, etc. Then pay", "For example tea, milk, et cetera. Then pay."),
         ("At 2 Elm Dr. West in St. Louis", "At two Elm Drive West in Saint Louis."),
         ("On Main St., apt. 4, i.e., here", "On Main Street, apartment four, that is, here."),
+        (
+            "From 9 a.m. to 5pm. Or 6:30 P.M. Then rest",
+            "From nine ay em to five pee em. Or six thirty pee em. Then rest.",
+        ),
         ("That is apt. Try Elm Dr. now, Mrsa", "That is apt. Try Elm Dr. now, Mrsa."),
     ],
 )

@@ -87,6 +87,7 @@ ENGLISH_EXPANSIONS = {
     r"vs\b\.?": "versus",
 }
 _EXPANDABLE = regex.compile("(?:" + "|".join(f"({pattern})" for pattern in ENGLISH_EXPANSIONS) + r")(?![\w@/-]|\.\w)")
+_MERIDIEM = regex.compile(r"(?i) ([ap])(\.?)m$")
 _EXPANDED = ("", *ENGLISH_EXPANSIONS.values())
 
 
@@ -96,6 +97,14 @@ def expand_english(text: str, start: int) -> tuple[str, int] | None:
         return None
     words = _EXPANDED[match.lastindex or 0]
     return words[0].upper() + words[1:] if text[start].isupper() else words, match.end()
+
+
+def expand_meridiem(spoken: str, text: str, end: int) -> tuple[str, int]:
+    """Name the letters of "p.m." in a time that has been read up to `end`, and take its last dot too."""
+    if not (match := _MERIDIEM.search(spoken)):
+        return spoken, end
+    letter = "ay" if match[1] in "aA" else "pee"
+    return f"{spoken[: match.start()]} {letter} em", end + (match[2] == text[end : end + 1] == ".")
 
 
 def is_german_ordinal(before: str, after: str) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import regex
 
-from voxtral_rt.text.abbreviations import expand_english
+from voxtral_rt.text.abbreviations import expand_english, expand_meridiem
 from voxtral_rt.text.amounts import CURRENCY_PREFIX
 from voxtral_rt.text.markup import MAX_SPELLED_CHARS, strip_markup
 from voxtral_rt.text.numbers import read_number
@@ -171,7 +171,7 @@ class WordReader:
                 return say_word(written, language), end
             case "number":
                 if language and (read := read_number(token.string, token.start(), language)):
-                    return read
+                    return expand_meridiem(read[0], token.string, read[1]) if self._expands else read
                 if language and not self._rules.alphabet.has(written):
                     return say_literally(written, language), end
                 closes = written[0] == "(" and token.string[end] == ")"

@@ -6,6 +6,7 @@ import sys
 
 import anyio
 import pytest
+from websockets.asyncio.server import serve
 
 from tests.server.client import ENDLESS, LONG, TEXT, eventually, metrics
 from tests.server.serving import serving
@@ -121,6 +122,17 @@ async def test_failures_to_connect_name_the_cause(paced):
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(EngineError, match=f"127.0.0.1:{unused.getsockname()[1]}"):
             await VoxtralRuntime.connect(f"ws://127.0.0.1:{unused.getsockname()[1]}").start()
+
+
+async def test_a_redirect_is_reported_and_not_followed(server):
+    def redirect(connection, request):
+        response = connection.respond(302, "")
+        response.headers["Location"] = server.ws_url
+        return response
+
+    async with serve(None, "127.0.0.1", 0, process_request=redirect) as proxy:
+        with pytest.raises(EngineError, match="HTTP 302"):
+            await VoxtralRuntime.connect(f"ws://127.0.0.1:{proxy.sockets[0].getsockname()[1]}").start()
 
 
 @pytest.mark.parametrize("url", ["localhost:8000", "ws://", "ws://localhost:port", "ws://localhost/?key=hush", None])

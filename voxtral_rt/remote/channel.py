@@ -28,6 +28,12 @@ _MAX_EVENT_BYTES = 2**24
 _MESSAGE_TOO_BIG = 1009
 
 
+class _Connect(connect):
+    def process_redirect(self, exc: Exception) -> Exception:
+        """A redirect is a refusal. Following it would take the text, and perhaps the key, to another server."""
+        return exc
+
+
 class Channel:
     """Starts connecting at once. What is sent meanwhile waits, in order."""
 
@@ -61,7 +67,7 @@ class Channel:
         error: VoxtralError = EngineError(f"The connection to {self._url} was lost.")
         try:
             options: dict[str, Any] = {"compression": None, "max_size": _MAX_EVENT_BYTES}
-            socket = await connect(self._url, close_timeout=_CLOSE_SECONDS, **options, **self._settings)
+            socket = await _Connect(self._url, close_timeout=_CLOSE_SECONDS, **options, **self._settings)
             writer = asyncio.create_task(self._write(socket))
             try:
                 async for message in socket:

@@ -98,6 +98,16 @@ async def test_a_full_server_refuses_until_a_peer_leaves(paced, offer, limit):
             assert caller.greeting["type"] == "session.created"
 
 
+async def test_every_refusal_is_counted_and_only_a_passing_one_asks_for_a_retry(paced, offer):
+    async with serving(paced, max_peers=0) as server:
+        reply = await post(server, offer)
+        assert (reply.status_code, reply.json()["error"]["retryable"]) == (403, False)
+    async with serving(paced) as server:
+        await server.app.drain()
+        assert (await post(server, offer)).status_code == 503
+        await eventually(server, **{"refusals_total:shutting_down": 1})
+
+
 async def test_a_peer_that_never_connects_is_dropped(paced, offer):
     async with serving(paced, send_seconds=1) as server:
         assert (await post(server, offer)).status_code == 201

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from voxtral_rt.audio.activity import load_model
-from voxtral_rt.errors import InvalidMessageError, OverloadedError, UsageError
+from voxtral_rt.errors import ForbiddenError, InvalidMessageError, OverloadedError, UsageError, VoxtralError
 from voxtral_rt.server.replies import read_body
 from voxtral_rt.server.service import Service
 from voxtral_rt.server.webrtc_peer import Peer
@@ -72,10 +72,12 @@ class WebRTCEndpoint:
 
     def _admit(self) -> None:
         try:
+            if not self._service.settings.max_peers:
+                raise ForbiddenError("WebRTC is turned off on this server. Use the WebSocket.")
             self._service.check_room()
             if len(self._peers) >= (limit := self._service.settings.max_peers):
                 raise OverloadedError(f"This worker has its {limit:,} WebRTC peers. Retry, or use the WebSocket.")
-        except OverloadedError as error:
+        except VoxtralError as error:
             self._service.note_refusal(error)
             raise
 

@@ -264,6 +264,20 @@ async def test_refused_settings_fail_their_turn_or_close_the_connection(server, 
     assert word in error["error"]["message"]
 
 
+@pytest.mark.parametrize("fields", [{"session": {"voice": "nobody"}}, {"voice": "misplaced"}, {"text": "今天。 So "}])
+async def test_unnamed_text_for_a_failed_start_is_not_spoken_as_a_new_turn(server, fields):
+    async with opened(server) as socket:
+        await socket.send("turn.start", turn_id="a", **fields)
+        await socket.send("input_text.commit")
+        failure = (await socket.turn())[-1]
+        await socket.send("input_text.append", text="Send the money.")
+        await socket.send("input_text.flush")
+        await socket.send("turn.start", turn_id="b", end=True, **fields)
+        second = await socket.turn()
+        assert audio(await socket.say(TEXT)) == audio(await socket.say(TEXT)) != b""
+    assert [(event["type"], event["turn_id"]) for event in (failure, second[-1])] == [("error", "a"), ("error", "b")]
+
+
 async def test_text_that_cannot_be_said_fails_its_turn(server):
     async with opened(server) as socket:
         assert error_name(await socket.say("今天天气很好。")) == "invalid_text"

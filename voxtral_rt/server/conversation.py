@@ -49,6 +49,7 @@ class _Addressed(msgspec.Struct):
 
     type: Any = None
     turn_id: protocol.TurnId | None = None
+    end: Any = None
 
 
 class Conversation:
@@ -69,7 +70,7 @@ class Conversation:
         self._turns: dict[str, RealtimeTurn] = {}  # in order: the unfinished, and the last finished ones
         self._past: dict[str, bool] = {}  # ids of other recent turns, and whether each was refused as it began
         self._latest_id: str | None = None  # where text without an id goes
-        self._latest_is_named = False
+        self._latest_is_named = False  # its text comes with its id
         self._numbers = itertools.count(1)
         self._turn_added = asyncio.Event()
         self._ending: Closing | None = None  # how to close once the turns are over
@@ -198,10 +199,12 @@ class Conversation:
                 return self._on_text(message)
             case protocol.TurnPlayed() if turn := self._turns.get(message.turn_id):
                 turn.report_played(message.played_ms / 1000)
+            case protocol.TurnStart() if self._knows(message.turn_id):
+                return [_out_of_order(message.turn_id, "This turn_id has been used already.")]
             case protocol.TurnStart():
                 kind = protocol.TextFlush if message.end else protocol.TextAppend
                 refusal = self._start(message.turn_id, message.session, announce=True)
-                return refusal or self._on_text(kind(message.text, message.turn_id))
+                return refusal + self._on_text(kind(message.text))
             case protocol.TurnCancel():
                 return self._on_cancel(message.turn_id, message.played_ms)
             case protocol.SessionUpdate():
@@ -227,6 +230,8 @@ class Conversation:
                 self._latest_id = None
             return [turn.fail(error)]
         if message.turn_id and not self._knows(message.turn_id) and message.type in _STARTING_TYPES:
+            if message.type == "turn.start":
+                self._latest_id, self._latest_is_named = None if message.end else message.turn_id, False
             return self._refuse(message.turn_id, error)
         return [Error(ErrorDetail.of(error), message.turn_id)]
 
@@ -247,9 +252,7 @@ class Conversation:
             del self._past[next(iter(self._past))]
 
     def _start(self, turn_id: str | None, changes: Mapping[str, Any], *, announce: bool = False) -> list[Any]:
-        if turn_id and self._knows(turn_id):
-            return [_out_of_order(turn_id, "This turn_id has been used already.")]
-        self._latest_is_named = turn_id is not None
+        self._latest_is_named = False
         while turn_id is None or self._knows(turn_id):
             turn_id = f"{self._request_id[:8]}-{next(self._numbers)}"
         self._latest_id = turn_id
@@ -294,8 +297,10 @@ class Conversation:
         if turn_id is None or not self._knows(turn_id):
             answers = self._start(turn_id, {})
             turn_id = self._latest_id
-        if isinstance(message, protocol.TextFlush) and turn_id == self._latest_id:
-            self._latest_id = None
+        if turn_id == self._latest_id:
+            self._latest_is_named = message.turn_id is not None
+            if isinstance(message, protocol.TextFlush):
+                self._latest_id = None
         if not (turn := self._turns.get(turn_id or "")) or (turn.final and turn.taking_text):
             return answers  # the text was on its way when the turn ended
         if not turn.taking_text:
@@ -313,7 +318,7 @@ class Conversation:
         return []
 
     def _open_turn_id(self) -> str | None:
-        """A failed turn without a name still takes its text, or the rest of its sentence would be spoken alone."""
+        """A failed turn still takes its unnamed text, or that would be spoken alone and without its settings."""
         turn = self._turns.get(self._latest_id or "")
         return self._latest_id if not self._latest_is_named or (turn and not turn.final) else None
 

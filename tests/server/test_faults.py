@@ -192,6 +192,13 @@ async def test_draining_refuses_new_work_and_lets_turns_finish(paced):
         await draining
 
 
+async def test_a_stopping_server_closes_the_connection_that_it_refuses(paced):
+    async with serving(paced) as server:
+        await server.app.drain()
+        reply = await post_speech(server, input=TEXT)
+    assert (reply.status_code, reply.headers["connection"]) == (503, "close")
+
+
 async def test_a_turn_that_outlasts_the_drain_fails_visibly(paced):
     async with serving(paced, drain_seconds=0) as server, opened(server, paced=True) as socket:
         await socket.send("input_text.flush", turn_id="a", text=LONG)

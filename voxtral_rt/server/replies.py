@@ -7,7 +7,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from voxtral_rt.errors import IdleTimeoutError, InvalidMessageError, VoxtralError
+from voxtral_rt.errors import IdleTimeoutError, InvalidMessageError, ShuttingDownError, VoxtralError
 from voxtral_rt.protocol import RETRY_AFTER_SECONDS, ErrorDetail
 from voxtral_rt.server.settings import MAX_MESSAGE_BYTES
 
@@ -32,6 +32,8 @@ def error_response(error: VoxtralError, *, mistral: bool = False) -> Response:
     body: dict[str, Any] = {"error": error_body(error)}
     if detail.retry_after_ms:
         headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
+    if isinstance(error, ShuttingDownError):
+        headers["Connection"] = "close"  # or the client's retry would come back to this server
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     if status == 400 and mistral:

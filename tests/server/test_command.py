@@ -33,6 +33,13 @@ def test_a_port_that_is_taken_is_a_plain_error(workers):
     assert result.exit_code == 1 and "in use" in result.output
 
 
+@pytest.mark.parametrize("command", ["serve", "demo"])
+@pytest.mark.parametrize(("value", "port"), [("9000", 9000), ("tcp://127.0.0.1:80", 8000)])
+def test_the_variable_that_kubernetes_sets_for_a_service_is_not_a_port(monkeypatch, command, value, port):
+    monkeypatch.setenv("VOXTRAL_RT_PORT", value)
+    assert main.get_command(None, command).make_context(command, []).params["port"] == port
+
+
 def test_a_bad_model_ends_the_server_without_a_traceback(tmp_path):
     with serve_process("--model", tmp_path, until="starting") as server:
         assert server.process.wait(60) == 1

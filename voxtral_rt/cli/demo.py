@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from voxtral_rt.cli.serve import ice_server_option
+from voxtral_rt.cli.serve import allow_unauthenticated_option, host_option, ice_server_option, port_option
 from voxtral_rt.cli.shared import option, runtime_options
 from voxtral_rt.server.settings import ServerSettings
 
@@ -18,10 +18,10 @@ _DRAIN_SECONDS = 0.0  # whoever presses Ctrl-C is the listener
 
 @click.command()
 @runtime_options
-@option("--host", default="127.0.0.1", help="Any address but loopback needs --api-key or --allow-unauthenticated.")
-@option("--port", type=click.IntRange(0, 65_535), default=8000, help="0 takes a free port.")
+@host_option
+@port_option
 @option("--api-key", help=f"Guard the server with this key. The link then holds a token for {_LINK_HOURS} hours.")
-@option("--allow-unauthenticated", is_flag=True, help="Without a key, serve other machines and proxies too.")
+@allow_unauthenticated_option
 @ice_server_option
 @option("--open", "open_page", is_flag=True, help="Open the page in a browser.")
 def demo(runtime: "VoxtralRuntime", host: str, port: int, open_page: bool, **options: Any) -> None:

@@ -11,6 +11,22 @@ if TYPE_CHECKING:
     from voxtral_rt.runtime import VoxtralRuntime
 
 _DEFAULTS = ServerSettings()
+
+
+class _Port(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        """For a Service named voxtral-rt, Kubernetes sets this very variable in every pod, to a URL."""
+        value = super().resolve_envvar_value(ctx)
+        return None if value and value.startswith("tcp://") else value
+
+
+host_option = option(
+    "--host", default="127.0.0.1", help="Any address but loopback needs --api-key or --allow-unauthenticated."
+)
+port_option = option("--port", cls=_Port, type=click.IntRange(0, 65_535), default=8000, help="0 takes a free port.")
+allow_unauthenticated_option = option(
+    "--allow-unauthenticated", is_flag=True, help="Without a key, serve other machines and proxies too."
+)
 ice_server_option = option(
     "--ice-server", "ice_servers", multiple=True, help="For WebRTC: stun:HOST:PORT, or turn:USER:PASSWORD@HOST:PORT."
 )
@@ -18,11 +34,11 @@ ice_server_option = option(
 
 @click.command()
 @runtime_options
-@option("--host", default="127.0.0.1", help="Any address but loopback needs --api-key or --allow-unauthenticated.")
-@option("--port", type=click.IntRange(0, 65_535), default=8000, help="0 takes a free port, and logs it.")
+@host_option
+@port_option
 @option("--workers", type=click.IntRange(1, 256), default=1, help="Front-end processes on the one engine.")
 @option("--api-key", help="The key that clients must send. VOXTRAL_RT_API_KEY keeps it out of process lists.")
-@option("--allow-unauthenticated", is_flag=True, help="Without a key, serve other machines and proxies too.")
+@allow_unauthenticated_option
 @option("--allow-origin", "allow_origins", multiple=True, help="A browser origin to serve besides the server's own.")
 @option("--max-connections", default=_DEFAULTS.max_connections, help="WebSockets, peers and speech requests at once.")
 @option("--max-peers", default=_DEFAULTS.max_peers, help="WebRTC peers on each worker. 0 turns WebRTC off.")
@@ -33,7 +49,7 @@ ice_server_option = option(
 @option("--drain-seconds", type=float, default=_DEFAULTS.drain_seconds, help="Wait for live turns after SIGTERM.")
 @option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
 def serve(runtime: "VoxtralRuntime", host: str, port: int, workers: int, log_level: str, **settings: Any) -> None:
-    """Serve speech over WebSocket and HTTP."""
+    """Serve speech over WebSocket, WebRTC and HTTP."""
     from voxtral_rt.server.processes import run_server
 
     run_server(runtime, ServerSettings(**settings), host, port, workers, log_level)

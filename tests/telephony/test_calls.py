@@ -39,9 +39,31 @@ async def test_returning_hangs_up_after_the_last_sample_without_the_fallback(ton
 
 
 async def test_a_connected_runtime_is_started_and_speaks(tone):
-    async with serving(tone) as server, SimulatedCall.to(bot(VoxtralRuntime.connect(server.url), greet)) as phone:
-        await phone.wait_for_hang_up()
-    assert phone.verbs == HUNG_UP and phone.played_seconds > 0.3
+    async with serving(tone) as server:
+        app = bot(VoxtralRuntime.connect(server.url), greet)
+        for _ in range(2):  # the first call's end closes it
+            async with SimulatedCall.to(app) as phone:
+                await phone.wait_for_hang_up()
+            assert phone.verbs == HUNG_UP and phone.played_seconds > 0.3
+
+
+async def test_overlapping_simulated_calls_share_the_runtime_that_the_first_starts():
+    async def place_call(after=None):
+        async with SimulatedCall.to(app) as phone:
+            if after:
+                await after
+            await phone.press("1")
+            await phone.wait_for_hang_up()
+        return phone.verbs
+
+    async def handle(call):
+        await call.listen()
+        await call.session.say("Hi.")
+
+    app = bot(runtime := PacedRuntime(), handle)
+    first = asyncio.create_task(place_call())
+    assert await asyncio.gather(first, asyncio.create_task(place_call(after=first))) == [HUNG_UP] * 2
+    assert not runtime.ready
 
 
 async def test_it_mounts_in_fastapi(tone):

@@ -26,6 +26,7 @@ class Runtime(ABC):
     voices: tuple[str, ...] = ()
     default_voice: str = ""
     languages: tuple[str, ...] = ()
+    _running = False  # from the call of `start` to that of `aclose`
 
     @abstractmethod
     async def start(self) -> None:

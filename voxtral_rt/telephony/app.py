@@ -22,7 +22,7 @@ from starlette.websockets import WebSocket
 from voxtral_rt.audio.activity import load_model
 from voxtral_rt.errors import InvalidOptionError, OverloadedError, VoxtralError
 from voxtral_rt.options import TurnOptions, real_number, require, whole_number
-from voxtral_rt.runtime import Runtime, VoxtralRuntime
+from voxtral_rt.runtime import Runtime
 from voxtral_rt.server import listener
 from voxtral_rt.server.settings import ServerSettings
 from voxtral_rt.telephony import bridge, line, twiml
@@ -81,6 +81,7 @@ class TwilioApp(Starlette):
         self.calls: set[Call] = set()  # until their handlers return
         self._endings: dict[str, tuple[float, list[Element]]] = {}  # by call: when, and what Twilio is to do next
         self._draining = False
+        self._lifespans, self._starting, self._owned = 0, anyio.Lock(), contextlib.AsyncExitStack()
         if barge_in:
             load_model()
         if not check_signatures:
@@ -132,11 +133,18 @@ class TwilioApp(Starlette):
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        runtime = self._runtime
-        started = runtime.ready if isinstance(runtime, VoxtralRuntime) else bool(runtime.voices)
-        async with contextlib.nullcontext() if started else runtime:
-            runtime.check(TurnOptions().replace(**self._defaults))
+        """These may overlap, as simulated calls do. The first starts the runtime if need be, and the last closes it."""
+        self._lifespans += 1
+        try:
+            async with self._starting:
+                if not self._runtime._running:
+                    await self._owned.enter_async_context(self._runtime)
+            self._runtime.check(TurnOptions().replace(**self._defaults))
             yield
+        finally:
+            self._lifespans -= 1
+            if not self._lifespans:
+                await self._owned.aclose()
 
     async def _webhook(self, request: Request) -> Response:
         body = bytearray()

@@ -97,6 +97,17 @@ async def test_the_handler_gets_the_parameters_and_the_audio_until_the_hang_up(t
     assert np.abs(heard - sent).max() <= 260  # one step of mu-law at this level
 
 
+async def test_the_audio_can_be_read_again_straight_after_a_break(tone):
+    async def handle(call):
+        for _ in range(3):
+            async for _ in call.audio():
+                break
+
+    async with SimulatedCall.to(bot(tone, handle)) as phone:
+        await phone.wait_for_hang_up()
+    assert phone.verbs == HUNG_UP
+
+
 async def test_digits_interrupt_the_prompt_and_end_at_the_count_the_hash_or_the_timeout(tone):
     seen = []
 
@@ -169,8 +180,9 @@ async def test_misuse_is_named(tone):
             await call.transfer("the desk")
         first = call.audio()
         await anext(first)
+        await anext(call.audio())
         with pytest.raises(UsageError, match="one reader"):
-            await anext(call.audio())
+            await anext(first)
         await call.hang_up()
         with pytest.raises(CallEndedError):
             await call.listen()

@@ -56,7 +56,8 @@ class Call:
         self._audio, self._inputs = bytearray(), deque[Key | Utterance](maxlen=_UNREAD_INPUTS)
         self._has_input = asyncio.Event()
         self._reader: asyncio.Future[None] | None = None  # cheaper than an event, fifty times a second
-        self._reading = self._warned = False
+        self._reading: object = None  # stands for the newest iteration of `audio`
+        self._warned = False
         self._over = asyncio.Event()
         self._next_verb: Element | None = None  # what Twilio does after the stream; None is the fallback
 
@@ -69,11 +70,14 @@ class Call:
 
     async def audio(self) -> AsyncIterator[bytes]:
         """The caller's audio as mono int16 at 8 kHz, from the first that is unread until the call ends."""
-        if self._reading:
-            raise UsageError("The call's audio can have one reader at a time.")
-        self._reading, loop = True, asyncio.get_running_loop()
+        # A loop that was left with `break` is closed only later, so the newest takes over.
+        self._reading = reading = object()
+        self._wake_reader()
+        loop = asyncio.get_running_loop()
         try:
             while self._audio or not self.ended:
+                if self._reading is not reading:
+                    raise UsageError("The call's audio can have one reader at a time, and another has begun.")
                 if self._audio:
                     unread, self._audio = self._audio, bytearray()
                     yield line.decode(unread)
@@ -81,7 +85,8 @@ class Call:
                     self._reader = loop.create_future()
                     await self._reader
         finally:
-            self._reading = False
+            if self._reading is reading:
+                self._reading = None
 
     async def listen(self, timeout: float | None = None) -> Key | Utterance | None:
         """The caller's next key or, with `barge_in`, utterance. None after `timeout` seconds in which nobody speaks.

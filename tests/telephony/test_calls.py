@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from bench.paced_engine import PacedRuntime
 from tests.server.serving import serving
 from tests.telephony.support import FALLBACK, HUNG_UP, LONG, PUBLIC, SECRET, bot, cough, quiet, spoken, until
-from voxtral_rt import InvalidOptionError, UsageError, VoxtralRuntime
+from voxtral_rt import InvalidOptionError, OverloadedError, UsageError, VoxtralRuntime, VoxtralSession
 from voxtral_rt.server.listener import bind, listen, url_of
 from voxtral_rt.server.settings import ServerSettings
 from voxtral_rt.telephony import CallEndedError, Key, SimulatedCall, bridge
@@ -234,6 +234,31 @@ async def test_a_call_too_many_gets_the_fallback_and_the_first_goes_on(limit):
             await second.wait_for_hang_up()
         await first.wait_for_speech()
     assert second.verbs == FALLBACK and second.played_seconds == 0 and not first.clears
+
+
+async def test_a_prompt_that_fails_unawaited_does_not_leave_the_caller_in_silence():
+    async def menu(call):
+        await greet(call)
+        await call.listen()
+
+    async def transfer(call):
+        await greet(call)
+        await call.transfer("+15555550123")
+
+    async def careful(call):
+        with pytest.raises(OverloadedError):
+            await call.session.say("Hello.")
+        await call.listen(timeout=0)
+        with pytest.raises(OverloadedError):
+            await menu(call)
+
+    outcomes = {greet: FALLBACK, menu: FALLBACK, transfer: [("Dial", "+15555550123")], careful: HUNG_UP}
+    async with PacedRuntime(max_streams=1) as full, VoxtralSession(full) as other:
+        await other.say_stream().admitted()
+        for handle, verbs in outcomes.items():
+            async with SimulatedCall.to(bot(full, handle)) as phone:
+                await phone.wait_for_hang_up(30)
+            assert phone.verbs == verbs, handle.__name__
 
 
 async def test_draining_lets_calls_finish_and_gives_the_rest_the_fallback(tone):

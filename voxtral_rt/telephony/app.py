@@ -26,8 +26,9 @@ from voxtral_rt.runtime import Runtime
 from voxtral_rt.server import listener
 from voxtral_rt.server.settings import ServerSettings
 from voxtral_rt.telephony import bridge, line, twiml
-from voxtral_rt.telephony.call import CALLED, CALLER, TOKEN, Call, CallSession, logger
+from voxtral_rt.telephony.call import CALLED, CALLER, TOKEN, Call, logger
 from voxtral_rt.telephony.output import TwilioOutput
+from voxtral_rt.telephony.session import CallSession
 from voxtral_rt.telephony.signing import CallTokens, is_signed
 from voxtral_rt.telephony.stream import Start, Stream
 

@@ -13,9 +13,9 @@ import numpy as np
 from voxtral_rt.audio.activity import SpeechDetector
 from voxtral_rt.audio.samples import Samples, to_frame
 from voxtral_rt.errors import CallEndedError, UsageError
-from voxtral_rt.options import TurnKeywords, TurnOptions, check_seconds, require, whole_number
-from voxtral_rt.session import VoxtralSession
+from voxtral_rt.options import check_seconds, whole_number
 from voxtral_rt.telephony import line, twiml
+from voxtral_rt.telephony.session import CallSession
 
 logger = logging.getLogger("voxtral_rt.telephony")
 CALLER, CALLED, TOKEN = RESERVED_PARAMETERS = ("voxtral_from", "voxtral_to", "voxtral_token")
@@ -38,23 +38,17 @@ class Utterance:
         return np.frombuffer(line.resample([frame], "flt", sample_rate), np.float32).copy()
 
 
-class CallSession(VoxtralSession):
-    def _options(self, changes: TurnKeywords) -> TurnOptions:
-        format = changes.get("format", line.FORMAT)  # any other would be played as loud static
-        require("On a call, format", format, format == line.FORMAT, line.FORMAT)
-        return super()._options(changes)
-
-
 class Call:
     """One telephone call. Speak with `session`; the handler's return hangs up."""
 
-    def __init__(self, session: VoxtralSession, sid: str, parameters: dict[str, str], barge_in: bool) -> None:
+    def __init__(self, session: CallSession, sid: str, parameters: dict[str, str], barge_in: bool) -> None:
         self.session, self.sid = session, sid
         self.caller, self.called = parameters.get(CALLER, ""), parameters.get(CALLED, "")
         self.parameters = {name: value for name, value in parameters.items() if name not in RESERVED_PARAMETERS}
         self._detector = SpeechDetector(line.RATE, session.interrupt, self._on_utterance) if barge_in else None
         self._audio, self._inputs = bytearray(), deque[Key | Utterance](maxlen=_UNREAD_INPUTS)
         self._has_input = asyncio.Event()
+        session._on_turn_done = self._has_input.set
         self._reader: asyncio.Future[None] | None = None  # cheaper than an event, fifty times a second
         self._reading: object = None  # stands for the newest iteration of `audio`
         self._warned = False
@@ -92,6 +86,7 @@ class Call:
         """The caller's next key or, with `barge_in`, utterance. None after `timeout` seconds in which nobody speaks.
 
         Raises `CallEndedError` once the call is over and all its input has been taken. Cancelling loses nothing.
+        Instead of waiting, it raises the error of the last turn if that has failed and was not awaited.
         """
         return self._inputs.popleft() if await self._wait_for_input(timeout) else None
 
@@ -111,18 +106,25 @@ class Call:
         return digits
 
     async def hang_up(self) -> None:
-        """End the call once all that is queued has been played. Harmless if it has ended."""
-        await self._finish(twiml.verb("Hangup"))
+        """End the call once all that is queued has been played. Harmless if it has ended.
+
+        Like `listen`, it raises instead if the last turn has failed and was not awaited.
+        """
+        await self._play_out()
+        if not self.ended and (error := self.session._take_unseen_failure()):
+            raise error
+        self._end(twiml.verb("Hangup"))
 
     async def transfer(self, number: str) -> None:
         """Like `hang_up`, but Twilio then connects the caller to `number`: +15555550100, or a `sip:` address."""
-        await self._finish(twiml.dial(number))
+        dial = twiml.dial(number)
+        await self._play_out()  # if that fails, a person is all the more needed
+        self._end(dial)
 
-    async def _finish(self, next_verb: Element) -> None:
+    async def _play_out(self) -> None:
         self.session.resume()
         while not self.ended and self.session.speaking:
             await asyncio.sleep(_POLL_SECONDS)
-        self._end(next_verb)
 
     async def _wait_for_input(self, timeout: float | None) -> bool:
         time = asyncio.get_running_loop().time
@@ -131,6 +133,8 @@ class Call:
         while not self._inputs:
             if self.ended:
                 raise CallEndedError("The call has ended.")
+            if error := self.session._take_unseen_failure():
+                raise error
             if self.session.speaking or (self._detector and self._detector.speaking):
                 spoken_at = time()
             elif patience is not None and time() >= spoken_at + patience:

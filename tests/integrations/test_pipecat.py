@@ -107,7 +107,7 @@ async def test_text_that_comes_while_the_paused_turn_still_plays(paced):
     assert bot.history == [text + " Done."] and not bot.errors
 
 
-async def test_a_notice_that_is_not_interruptible_is_played_whole(paced):
+async def test_a_notice_that_is_not_interruptible_is_played_and_remembered_whole(paced):
     audio, _ = await rendered(paced, "We record calls.", speed=2)
     notice = frames.TTSSpeakFrame("We record calls.")
     notice.interruptible = False
@@ -117,6 +117,19 @@ async def test_a_notice_that_is_not_interruptible_is_played_whole(paced):
         await bot.interrupt()
     assert same_audio(bot.speaker.audio, audio)
     assert [word.text for word in bot.played(frames.TTSTextFrame)] == ["We", "record", "calls."]
+    assert " ".join(bot.history) == "We record calls."
+
+
+async def test_the_rest_of_a_notice_does_not_join_the_next_reply(paced):
+    notice = frames.TTSSpeakFrame("We record all of our calls for training.")
+    notice.interruptible = False
+    async with running(VoxtralTTSService(paced, speed=2)) as bot:
+        await bot.send(notice)
+        await until(lambda: bot.played(frames.TTSTextFrame))
+        await bot.interrupt()
+        await bot.reply("Yes?")
+    *parts, reply = bot.history
+    assert (" ".join(parts), reply) == (notice.text, "Yes?")
 
 
 @pytest.mark.slow

@@ -85,6 +85,7 @@ class VoxtralTTSService(TTSService):
         self._session: VoxtralSession | None = None
         self._contexts: dict[str, _Context] = {}
         self._readers: set[asyncio.Task[None]] = set()
+        self._notices: dict[str, Speech] = {}  # turns that outlast a barge-in and belong in the history, until played
         self._source: frames.Frame | None = None  # where `run_tts` has its text from
 
     def can_generate_metrics(self) -> bool:
@@ -122,6 +123,8 @@ class VoxtralTTSService(TTSService):
         elif isinstance(frame, frames.TextFrame | frames.TTSSpeakFrame):
             self._source = frame
         await super().process_frame(frame, direction)
+        if isinstance(frame, frames.InterruptionFrame):
+            await self._reopen_notice()
 
     async def push_frame(self, frame: frames.Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM) -> None:
         if isinstance(frame, frames.TTSTextFrame | frames.AggregatedTextProgressFrame):
@@ -204,7 +207,17 @@ class VoxtralTTSService(TTSService):
             context.task = self.create_task(self._play(context_id, context, context.speech, set(self._readers)))
             self._readers.add(context.task)
             context.task.add_done_callback(self._readers.discard)
+            if not options["interruptible"] and self._tts_contexts[context_id].append_to_context:
+                self._notices[context_id] = context.speech
+                context.speech.add_done_callback(lambda _: self._notices.pop(context_id, None))
         return context
+
+    async def _reopen_notice(self) -> None:
+        """A barge-in closes the assistant's message, and Pipecat stores no more words until speech starts again."""
+        if playing := next((context_id for context_id, speech in self._notices.items() if speech.played_seconds), None):
+            started = frames.TTSStartedFrame(context_id=playing)
+            started.pts = self.get_clock().get_time()  # so that it waits among the words, not behind the audio
+            await self.push_frame(started)
 
     async def _play(self, context_id: str, context: _Context, speech: Speech, earlier: set[asyncio.Task[None]]) -> None:
         watcher = self.create_task(self._watch(context_id, context))

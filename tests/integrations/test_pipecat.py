@@ -142,6 +142,13 @@ async def test_the_history_holds_the_text_as_written(paced, text, mode):
     assert len({word.pts for word in bot.played(frames.TTSTextFrame)}) > 2
 
 
+async def test_words_that_are_written_together_stay_together_in_the_history(paced):
+    text = "Use A/B and/or go—now."
+    async with running(VoxtralTTSService(paced, speed=2)) as bot:
+        await bot.reply(text)
+    assert bot.history == [text]
+
+
 async def test_sentences_from_an_earlier_processor_stay_apart(paced):
     async with running(VoxtralTTSService(paced, speed=2)) as bot:
         sentences = [frames.AggregatedTextFrame(text, frames.TextType.SENTENCE) for text in ("Hi there", "Go on")]

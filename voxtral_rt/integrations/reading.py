@@ -10,7 +10,7 @@ from voxtral_rt.options import LEAD_SECONDS
 from voxtral_rt.session import AudioChunk, Speech
 
 _NOTICE_SECONDS = 0.5  # an estimated word is held until this long before it plays, in case its time improves
-_CLOSERS = re.compile(r"(?:\]\([^\s)]*\))?[^\w\s]*(?!\S)|")  # unspoken markup that clings to a word's end
+_UNSPACED = re.compile(r"\S*")  # what clings to a word goes with it, or Pipecat would put a space between them
 
 
 class TimedText(NamedTuple):
@@ -40,9 +40,9 @@ class _Transcript:
             if word.start_seconds >= (sent_seconds if segment.final else min(sent_seconds, notice)):
                 break
             self._word += 1
-            closers = _CLOSERS.match(self._speech.text, word.end) if word.text else None
+            clinging = _UNSPACED.match(self._speech.text, word.end) if word.text else None
             due += self._take(
-                closers.end() if closers else word.end, word.start_seconds + delay, word.end_seconds + delay
+                clinging.end() if clinging else word.end, word.start_seconds + delay, word.end_seconds + delay
             )
         return due
 

@@ -2,8 +2,10 @@
 
 import ast
 import asyncio
+import re
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +17,15 @@ from tests.session.test_manual import examples
 
 PIPELINE, PIPECAT_SETTINGS, CREATE_SESSION, LIVEKIT_OPTIONS = examples("frameworks.md", "python")
 REPLY = "Your order is on the way."
+
+
+@pytest.mark.parametrize("package", ["pipecat-ai", "livekit-agents"])
+def test_the_extra_allows_only_the_minor_version_that_the_page_names(package):
+    root = Path(__file__).parents[2]
+    major, minor = re.search(rf"`{package}` (\d+)\.(\d+)", (root / "docs" / "frameworks.md").read_text()).groups()
+    assert re.search(
+        rf'"{package}>={major}\.{minor}[.\d]*,<{major}\.{int(minor) + 1}"', (root / "pyproject.toml").read_text()
+    )
 
 
 async def run(code, names):

@@ -9,7 +9,7 @@ from fastapi import FastAPI
 
 from bench.paced_engine import PacedRuntime
 from tests.server.serving import serving
-from tests.telephony.support import FALLBACK, HUNG_UP, LONG, PUBLIC, SECRET, bot, cough, quiet, spoken, until
+from tests.telephony.support import FALLBACK, HUNG_UP, LONG, PUBLIC, SECRET, bot, cough, quiet, spoken, until, webhook
 from voxtral_rt import InvalidOptionError, OverloadedError, UsageError, VoxtralRuntime, VoxtralSession
 from voxtral_rt.server.listener import bind, listen, url_of
 from voxtral_rt.server.settings import ServerSettings
@@ -234,6 +234,16 @@ async def test_a_call_too_many_gets_the_fallback_and_the_first_goes_on(limit):
             await second.wait_for_hang_up()
         await first.wait_for_speech()
     assert second.verbs == FALLBACK and second.played_seconds == 0 and not first.clears
+
+
+@pytest.mark.parametrize(("barge_in", "limit"), [(False, 200), (True, 140)])
+async def test_by_default_no_more_calls_are_taken_than_a_core_carries(tone, barge_in, limit):
+    app = bot(tone, barge_in=barge_in)
+    async with app.listen() as address:
+        app.calls.update(range(limit - 1))
+        assert "<Connect>" in (await webhook(address)).text
+        app.calls.add(limit)
+        assert "<Connect>" not in (await webhook(address)).text
 
 
 async def test_a_prompt_that_fails_unawaited_does_not_leave_the_caller_in_silence():

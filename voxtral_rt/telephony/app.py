@@ -57,7 +57,7 @@ class TwilioApp(Starlette):
         barge_in: bool = False,
         fallback_text: str = "Sorry, we cannot continue this call.",
         fallback_number: str | None = None,
-        max_calls: int = 500,
+        max_calls: int | None = None,
         idle_seconds: float = 30,
         **defaults: Any,
     ) -> None:
@@ -77,6 +77,8 @@ class TwilioApp(Starlette):
         self._check_signatures, self._tokens = check_signatures, CallTokens(self._keys[0])
         self._fallback = [twiml.verb("Say", fallback_text)] if fallback_text else []
         self._fallback.append(twiml.verb("Hangup") if fallback_number is None else twiml.dial(fallback_number))
+        if max_calls is None:  # what one core was measured to carry; beyond it every caller hears gaps
+            max_calls = 140 if barge_in else 200
         self._max_calls = whole_number("max_calls", max_calls, 1, 1_000_000)
         self._idle_seconds = real_number("idle_seconds", idle_seconds, 0.01, 86_400)
         self.calls: set[Call] = set()  # until their handlers return

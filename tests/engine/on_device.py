@@ -132,15 +132,15 @@ def check_graphed_overlapped_streams_equal_serial_ones(device):
         check_random_schedule(Driver(load(FIXTURE, "float32", device), ops=FusedOps(), capture=True), seed)
 
 
-INTERPRETED = [
+KERNELS = [
     check_row_kernels_match_their_twins,
     check_paged_attention_matches_its_twin,
     check_fp8_rows_restore_their_values,
-    check_the_self_check_passes,
 ]
 ALL = [
     check_golden_parity,
-    *INTERPRETED,
+    *KERNELS,
+    check_the_self_check_passes,
     check_fp8_products_are_close,
     check_graphed_overlapped_streams_equal_serial_ones,
 ]

@@ -42,7 +42,12 @@ def test_on_a_gpu(check):
 
 
 @pytest.mark.parametrize(
-    "check", [*on_device.INTERPRETED, pytest.param(on_device.check_golden_start, marks=pytest.mark.slow)]
+    "check",
+    [
+        *on_device.KERNELS,
+        pytest.param(on_device.check_the_self_check_passes, marks=pytest.mark.slow),
+        pytest.param(on_device.check_golden_start, marks=pytest.mark.slow),
+    ],
 )
 def test_under_the_interpreter(check):
     command = [sys.executable, "-m", on_device.__name__, "cpu", check.__name__]

@@ -8,7 +8,7 @@ import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import uvloop
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, OpenAIError
 from scripted_caller import place_call
 from transformers import logging as transformers_logging
 from transformers import pipeline
@@ -29,16 +29,17 @@ PROMPT += " ".join([*MENU.values(), *SCRIPT.values()])
 
 
 class Bot:
-    def __init__(self, llm_model):
+    def __init__(self, llm_model, show):
+        self.show = show
+        self.llm_model, self.llm = llm_model, llm_model and AsyncOpenAI(timeout=10)
         self.whisper = pipeline("automatic-speech-recognition", "openai/whisper-base")
         self.whisper_thread = ThreadPoolExecutor(1)  # off the event loop, which every call's audio needs
-        self.llm_model, self.llm = llm_model, llm_model and AsyncOpenAI(timeout=10)
 
     async def handle(self, call):
         history, reply, silences = [{"role": "system", "content": PROMPT}], GREETING, 0
         while reply is not GOODBYE:
             result = await call.session.say(reply)  # the caller's voice, or a key, ends it early
-            print(f"bot ({result.status}): {result.text_heard}")
+            self.show(f"bot ({result.status}): {result.text_heard}")
             if result.text_heard:  # the LLM must not believe that it said the rest
                 history.append({"role": "assistant", "content": result.text_heard})
 
@@ -47,16 +48,16 @@ class Bot:
             if heard is None:
                 reply = "Are you still there?" if silences < 2 else GOODBYE
             elif isinstance(heard, Key):
-                print(f"caller pressed {heard.digit}")
+                self.show(f"caller pressed {heard.digit}")
                 history.append({"role": "user", "content": f"(presses {heard.digit})"})
                 reply = GOODBYE if heard.digit == "0" else MENU.get(heard.digit, GREETING)
             else:
                 text = await asyncio.get_running_loop().run_in_executor(self.whisper_thread, self.transcribe, heard)
-                print(f"caller: {text}")
+                self.show(f"caller: {text}")
                 history.append({"role": "user", "content": text})
                 reply = GOODBYE if "bye" in text.lower() else self.answer(list(history))
         result = await call.session.say(GOODBYE, interruptible=False)
-        print(f"bot ({result.status}): {result.text_heard}")  # returning hangs up
+        self.show(f"bot ({result.status}): {result.text_heard}")  # returning hangs up
 
     def transcribe(self, utterance):
         return self.whisper(utterance.samples(16_000), language="en", num_beams=1)["text"].strip()
@@ -80,7 +81,8 @@ async def main(model, server, llm, public_url, port, record):
         VoxtralRuntime.connect(server, api_key=os.getenv("VOXTRAL_RT_API_KEY")) if server else VoxtralRuntime(model)
     )
     url = public_url or "https://bot.example.com"
-    app = TwilioApp(runtime, Bot(llm).handle, public_url=url, auth_token=token, barge_in=True, language="en")
+    bot = Bot(llm, show=logging.debug if public_url else print)  # real callers' words and keys stay out of the log
+    app = TwilioApp(runtime, bot.handle, public_url=url, auth_token=token, barge_in=True, language="en")
     async with runtime:
         await (app.serve(port=port) if public_url else place_call(app, runtime, record))
 
@@ -98,5 +100,5 @@ if __name__ == "__main__":
     transformers_logging.set_verbosity_error()
     try:
         uvloop.run(main(**vars(parser.parse_args())))
-    except VoxtralError as error:
+    except (VoxtralError, OpenAIError, OSError) as error:
         raise SystemExit(f"Error: {error}") from None

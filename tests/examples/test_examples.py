@@ -67,6 +67,14 @@ async def test_the_call_centre_with_one_command(tmp_path):
 
 
 @pytest.mark.slow
+async def test_the_call_centre_names_a_missing_key(tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    process = await launch(BOT, "--llm", "any", cwd=tmp_path, OPENAI_BASE_URL="http://127.0.0.1")
+    _, logged = await process.communicate()
+    assert process.returncode == 1 and b"OPENAI_API_KEY" in logged and b"Traceback" not in logged
+
+
+@pytest.mark.slow
 async def test_the_call_centre_takes_calls_with_an_llm_and_a_server(tmp_path, mini_runtime):
     histories, question = [], spoken("Where is my order?")
     reply = "It left our shop this morning. " + "We are very sorry about the long wait. " * 5 + "Unheard."
@@ -97,7 +105,8 @@ async def test_the_call_centre_takes_calls_with_an_llm_and_a_server(tmp_path, mi
                 async with SimulatedCall(f"{PUBLIC}/voice", SECRET, via=address[1]) as late:
                     await phone.press("0")
                     await phone.wait_for_hang_up()
-            assert await process.wait() == 0
+            printed, logged = await process.communicate()
+            assert process.returncode == 0 and b"order" not in printed + logged
         finally:
             if process.returncode is None:
                 process.kill()

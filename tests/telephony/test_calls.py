@@ -66,6 +66,32 @@ async def test_overlapping_simulated_calls_share_the_runtime_that_the_first_star
     assert not runtime.ready
 
 
+async def test_a_runtime_that_is_closing_is_not_started_until_it_has_closed():
+    events = []
+
+    class SlowToClose(PacedRuntime):
+        async def start(self):
+            self._running = True
+            self.load()
+            events.append("started")
+
+        async def aclose(self):
+            self._running = False
+            await asyncio.sleep(0.01)
+            events.append("closed")
+
+    async def use():
+        async with app.router.lifespan_context(app):
+            pass
+
+    app = bot(SlowToClose())
+    first = asyncio.create_task(use())
+    while not events or app._runtime._running:
+        await asyncio.sleep(0)
+    await asyncio.gather(first, use())
+    assert events == ["started", "closed"] * 2
+
+
 async def test_it_mounts_in_fastapi(tone):
     site, listening = FastAPI(), bind("127.0.0.1", 0, ServerSettings())
     site.mount("/twilio", bot(tone, greet))

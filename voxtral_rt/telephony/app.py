@@ -147,7 +147,9 @@ class TwilioApp(Starlette):
         finally:
             self._lifespans -= 1
             if not self._lifespans:
-                await self._owned.aclose()
+                with anyio.CancelScope(shield=True):
+                    async with self._starting:  # the next must not start it while it closes
+                        await self._owned.aclose()
 
     async def _webhook(self, request: Request) -> Response:
         body = bytearray()

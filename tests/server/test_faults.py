@@ -160,7 +160,7 @@ async def test_a_dead_engine_fails_its_turns_visibly_and_comes_back(narrow, stre
                     received += part
         assert (b"event: speech.audio.error" in received) == (stream_format == "sse")
         await eventually(server, engine_up=1)
-        assert (await socket.say(TEXT))[-1]["status"] == "completed"
+        assert (await socket.say(TEXT, turn_id="b"))[-1]["status"] == "completed"
 
 
 async def test_over_http_1_0_a_failed_stream_does_not_end_like_a_whole_one(narrow):

@@ -272,6 +272,8 @@ async def test_unnamed_text_for_a_failed_start_is_not_spoken_as_a_new_turn(serve
         failure = (await socket.turn())[-1]
         await socket.send("input_text.append", text="Send the money.")
         await socket.send("input_text.flush")
+        (dropped,) = await socket.settle()
+        assert (dropped["turn_id"], dropped["final"], dropped["error"]["name"]) == ("a", False, "out_of_order")
         await socket.send("turn.start", turn_id="b", end=True, **fields)
         second = await socket.turn()
         assert audio(await socket.say(TEXT)) == audio(await socket.say(TEXT)) != b""

@@ -66,7 +66,7 @@ async def test_a_wait_for_text_is_announced_with_its_position(server):
 
 async def test_bad_messages_fail_their_turn_alone(server):
     async with called(server) as caller:
-        await caller.send("turn.start", turn_id="a", session={"format": "mp3"})
+        await caller.send("turn.start", turn_id="a", session={"format": "mp3"}, end=True)
         assert "opus_24000" in (await caller.turn())[-1]["error"]["message"]
         caller.channel.send(b"\x00")
         assert error_name(await caller.turn()) == "invalid_message"

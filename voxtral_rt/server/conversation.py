@@ -71,6 +71,7 @@ class Conversation:
         self._past: dict[str, bool] = {}  # ids of other recent turns, and whether each was refused as it began
         self._latest_id: str | None = None  # where text without an id goes
         self._latest_is_named = False  # its text comes with its id
+        self._started_id: str | None = None  # of the last `turn.start`
         self._numbers = itertools.count(1)
         self._turn_added = asyncio.Event()
         self._ending: Closing | None = None  # how to close once the turns are over
@@ -203,8 +204,10 @@ class Conversation:
                 return [_out_of_order(message.turn_id, "This turn_id has been used already.")]
             case protocol.TurnStart():
                 kind = protocol.TextFlush if message.end else protocol.TextAppend
-                refusal = self._start(message.turn_id, message.session, announce=True)
-                return refusal + self._on_text(kind(message.text))
+                answers = self._start(message.turn_id, message.session, announce=True)
+                answers += self._on_text(kind(message.text))
+                self._started_id = message.turn_id
+                return answers
             case protocol.TurnCancel():
                 return self._on_cancel(message.turn_id, message.played_ms)
             case protocol.SessionUpdate():
@@ -232,6 +235,7 @@ class Conversation:
         if message.turn_id and not self._knows(message.turn_id) and message.type in _STARTING_TYPES:
             if message.type == "turn.start":
                 self._latest_id, self._latest_is_named = None if message.end else message.turn_id, False
+                self._started_id = message.turn_id
             return self._refuse(message.turn_id, error)
         return [Error(ErrorDetail.of(error), message.turn_id)]
 
@@ -302,6 +306,9 @@ class Conversation:
             if isinstance(message, protocol.TextFlush):
                 self._latest_id = None
         if not (turn := self._turns.get(turn_id or "")) or (turn.final and turn.taking_text):
+            if isinstance(message, protocol.TextFlush) and turn_id and turn_id == self._started_id != message.turn_id:
+                # The client may have meant a new turn, and would wait for it.
+                return [_out_of_order(turn_id, "Text without a turn_id went to this failed turn, and was dropped.")]
             return answers  # the text was on its way when the turn ended
         if not turn.taking_text:
             return [_out_of_order(turn.id, "The text of this turn has already ended.")]

@@ -104,6 +104,13 @@ async def test_bodies(server, body, status):
         assert (await client.post("/v1/audio/speech", content=body)).status_code == status
 
 
+async def test_a_lexicon_cannot_swell_a_whole_reply_without_bound(server, monkeypatch):
+    monkeypatch.setattr("voxtral_rt.server.speech_reply.MAX_UNSTREAMED_SECONDS", 5)
+    assert (await post_speech(server, input="Hi.")).status_code == 200
+    reply = await post_speech(server, input="Hi.", lexicon={"Hi": "hello there " * 15})
+    assert (reply.status_code, reply.json()["error"]["code"]) == (400, "text_too_long")
+
+
 async def test_voices_and_unknown_routes(server):
     async with http(server) as client:
         assert (await client.get("/v1/audio/voices")).json()["voices"] == ["robot"]

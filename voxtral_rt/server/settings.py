@@ -10,6 +10,7 @@ from voxtral_rt.server.webrtc_servers import parse_ice_servers
 
 MAX_MESSAGE_BYTES = 2**20  # a WebSocket message or a request's body
 MAX_UNSTREAMED_CHARS = 10_000  # the reply is held in memory: some ten minutes of audio
+MAX_UNSTREAMED_SECONDS = 3_600  # a lexicon can make that text a hundred times longer
 MAX_LEXICON_CHARS = 50_000
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/*\s]+")
 

@@ -16,9 +16,10 @@ from starlette.types import Message, Receive, Scope, Send
 
 from voxtral_rt.audio.encoders import open_encoder
 from voxtral_rt.audio.formats import FORMATS
-from voxtral_rt.errors import InvalidTextError, ShuttingDownError, VoxtralError
+from voxtral_rt.errors import InvalidTextError, ShuttingDownError, TextTooLongError, VoxtralError
 from voxtral_rt.server.replies import error_body, error_response, read_object
 from voxtral_rt.server.service import STOPPING, Service, TurnMeter, log
+from voxtral_rt.server.settings import MAX_UNSTREAMED_SECONDS
 from voxtral_rt.server.speech_request import DIALECT_HEADER, SpeechRequest, find_dialect, read_request
 from voxtral_rt.session import Speech, VoxtralSession
 
@@ -131,6 +132,8 @@ class _Reply:
         bare = bytearray()
         async for chunk in speech:
             self._meter.audio(chunk.seconds)
+            if self._meter.audio_seconds > MAX_UNSTREAMED_SECONDS:
+                raise TextTooLongError(f"A reply can last {MAX_UNSTREAMED_SECONDS:,} s unless it is streamed.")
             if encoder:
                 encoder.encode(np.frombuffer(chunk.data, np.float32))
             else:

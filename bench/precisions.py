@@ -13,7 +13,7 @@ from voxtral_rt.messages import FRAME_SAMPLES, SAMPLE_RATE, Close, EngineConfig,
 from voxtral_rt.model.checkpoint import Checkpoint
 from voxtral_rt.model.prompt import Prompt, PromptEncoder
 
-SEEDS = 3
+SEEDS = 2
 
 
 def speak(engine: Engine, voice: str, prompt: Prompt, seed: int, forced: np.ndarray | None = None) -> tuple:

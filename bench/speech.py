@@ -57,7 +57,7 @@ def transcribe(samples: np.ndarray, rate: int) -> str:
     resampled = np.fft.irfft(np.fft.rfft(samples), length) * length / len(samples)
     features = processor(resampled, sampling_rate=JUDGE_RATE, return_tensors="pt").input_features
     with torch.inference_mode():
-        tokens = model.generate(features, language="en", task="transcribe", max_new_tokens=120)
+        tokens = model.generate(features, language="en", task="transcribe")
     return processor.batch_decode(tokens, skip_special_tokens=True)[0].strip()
 
 

@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--no-whisper", action="store_true")
     arguments = parser.parse_args()
-    with serve_process("--model", "mini", "--device", "cpu") as server:
+    with serve_process("--model", "mini", "--device", "cpu", "--max-streams", arguments.clients) as server:
         clients = asyncio.run(listen_together(server.ws_url, arguments.clients, arguments.turns))
     result = {
         "clients": arguments.clients,

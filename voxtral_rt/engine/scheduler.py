@@ -17,7 +17,8 @@ from voxtral_rt.messages import Open, Speak
 from voxtral_rt.model.params import Params
 
 # A smaller batch is a shorter step. So while any listener is this close to silence, the streams with that much audio
-# in hand sit out. They rejoin as their lead runs down, so under load the batch grows back by itself.
+# in hand sit out, and those in between only fill the step to a quarter. All rejoin as their lead runs down, so under
+# load the batch grows back by itself.
 _URGENT_SECONDS, _SAFE_SECONDS = 0.16, 0.4
 _CRITICAL_SECONDS = 0.03  # closer still, and prompts wait a step too; never two running, or they could starve
 _FILE_PREFILL_SHARE = 4  # beside live streams, file jobs get one part in this many of a step's prefill
@@ -129,7 +130,8 @@ class Scheduler:
         file_rows = rows - len(prefill.finished) - len(live)
         earliest = self._deadlines[[*live[:1], *(tile[0] for tile in prefill.tiles[:1])]].min(initial=np.inf)
         if earliest < now + _URGENT_SECONDS:
-            live, file_rows = live[self._deadlines[live] < now + _SAFE_SECONDS], 0
+            urgent, unsafe = np.searchsorted(self._deadlines[live], [now + _URGENT_SECONDS, now + _SAFE_SECONDS])
+            live, file_rows = live[: max(urgent, min(unsafe, max(1, rows // 4)))], 0
         if self.live_count:  # keep the step as short as it would be with every live slot taken
             unused = max(self._limits.live_streams - self.live_count, not (len(live) or prefill.tiles))
             file_rows, tiles = min(file_rows, unused), max(1, tiles // _FILE_PREFILL_SHARE)

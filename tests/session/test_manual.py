@@ -24,7 +24,7 @@ FRAGMENTS = [code for code in examples("session.md", "python") if code not in PR
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("code", PROGRAMS, ids=["async", "blocking"])
+@pytest.mark.parametrize("code", PROGRAMS + examples("../README.md", "python"), ids=["async", "blocking", "readme"])
 def test_programs(code, tmp_path):
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0 and result.stdout and "Traceback" not in result.stderr, result.stderr

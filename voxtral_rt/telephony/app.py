@@ -20,10 +20,11 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from voxtral_rt.audio.activity import load_model
-from voxtral_rt.errors import InvalidOptionError, OverloadedError, VoxtralError
+from voxtral_rt.errors import IdleTimeoutError, InvalidOptionError, OverloadedError, VoxtralError
 from voxtral_rt.options import TurnOptions, real_number, require, whole_number
 from voxtral_rt.runtime import Runtime
 from voxtral_rt.server import listener
+from voxtral_rt.server.replies import BodyTooLargeError, read_body
 from voxtral_rt.server.settings import ServerSettings
 from voxtral_rt.telephony import bridge, line, twiml
 from voxtral_rt.telephony.call import CALLED, CALLER, TOKEN, Call, logger
@@ -152,14 +153,11 @@ class TwilioApp(Starlette):
                         await self._owned.aclose()
 
     async def _webhook(self, request: Request) -> Response:
-        body = bytearray()
         try:
-            async with asyncio.timeout(_WAIT_SECONDS):
-                async for part in request.stream():
-                    body += part
-                    if len(body) > _MAX_FORM_BYTES:
-                        return PlainTextResponse(f"The form is over {_MAX_FORM_BYTES:,} bytes.", 413)
-        except (TimeoutError, ClientDisconnect):
+            body = await read_body(request, _WAIT_SECONDS, _MAX_FORM_BYTES)
+        except BodyTooLargeError:
+            return PlainTextResponse(f"The form is over {_MAX_FORM_BYTES:,} bytes.", 413)
+        except (IdleTimeoutError, ClientDisconnect):
             return PlainTextResponse("The form did not arrive.", 408)
         fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
         query = request.scope["query_string"].decode(errors="replace")

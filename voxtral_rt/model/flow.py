@@ -13,8 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from voxtral_rt.model.block import Block, read_qkv
-from voxtral_rt.model.linear import exact_linear
-from voxtral_rt.model.ops import Ops
+from voxtral_rt.model.ops import Ops, finish_state_row
 from voxtral_rt.model.params import CODE_OFFSET, END, AudioParams, padded_rows
 from voxtral_rt.model.weights import Weights
 
@@ -26,7 +25,7 @@ class FlowHead:
         width, ids = params.dim, audio.semantic_codebook_size + CODE_OFFSET
         # EMPTY and the padding rows are live in the checkpoint, and must never win.
         semantic = weights.stored("semantic_codebook_output.weight", padded_rows(ids), params.input_dim)
-        self._semantic = exact_linear(semantic[END:ids], torch.float32)
+        self._semantic = weights.exact_linear(semantic[END:ids], torch.float32)
         self._condition = weights.linear(weights.stored("llm_projection.weight", width, params.input_dim))
         self._norm = weights.float32("norm.weight", width)
         self._velocity = weights.float32("acoustic_codebook_output.weight", audio.n_acoustic_codebook, width)
@@ -43,11 +42,11 @@ class FlowHead:
 
         first = first.float() * self._blocks[0].attention_norm
         state = weights.float32("input_projection.weight", width, audio.n_acoustic_codebook)
-        self._state = exact_linear(torch.cat([state, first @ state]), torch.float32)
-        rates = torch.exp(-math.log(10_000) * torch.arange(width // 2) / (width // 2))
-        angles = (torch.arange(steps)[:, None] / steps * rates).to(weights.device)
-        times = torch.cat([angles.cos(), angles.sin()], 1) @ weights.float32("time_projection.weight", width, width).T
-        self._times = torch.cat([times, F.rms_norm(times, [width], eps=params.norm_eps) @ first.T], 1)
+        self._state = weights.exact_linear(torch.cat([state, first @ state]), torch.float32)
+        time = weights.float32("time_projection.weight", width, width)
+        tokens = _sinusoids((torch.arange(steps) / steps).to(weights.device), width) @ time.T
+        self._times = torch.cat([tokens, F.rms_norm(tokens, [width], eps=params.norm_eps) @ first.T], 1)
+        self._time = weights.linear(time) if weights.differentiable else None  # serving needs only the table
 
     def semantic_logits(self, hidden: Tensor) -> Tensor:
         """[B, D] to float32 [B, ·]. Column `i` is the code `END + i`."""
@@ -55,23 +54,35 @@ class FlowHead:
 
     def solve(self, ops: Ops, hidden: Tensor, noise: Tensor, cfg: Tensor) -> Tensor:
         """Carry `noise` [B, 36] to the acoustic values, which are not yet clamped."""
-        token = self._condition(hidden.to(self._dtype)).float()
-        _, normed = self._blocks[0].before_attention(ops, token, None)
-        condition = torch.cat([token, self._first_qkv(normed).float()], 1)
-        x = noise
+        params, x = self._params, noise
+        condition = self._with_qkv(ops, self._condition(hidden.to(self._dtype)))
         for time in self._times:
-            x = ops.euler(x, self._velocities(ops, x, time, condition), cfg, 1 / self.steps)
+            rows, qkv = ops.flow_tokens(self._state(x), time, condition, params.dim, params.norm_eps, self._dtype)
+            x = ops.euler(x, self._velocities(ops, rows, qkv), cfg, 1 / self.steps)
         return x
+
+    def velocity(self, ops: Ops, state: Tensor, times: Tensor, hidden: Tensor) -> Tensor:
+        """Unguided [N, 36], at `state` [N, 36] and any `times` [N]. A zero row of `hidden` is unconditional."""
+        assert self._time, "the head was not built from differentiable weights"
+        params, width = self._params, self._params.dim
+        time = self._with_qkv(ops, self._time(_sinusoids(times, width).to(self._dtype)))
+        condition = self._with_qkv(ops, self._condition(hidden.to(self._dtype)))
+        rows = torch.cat([finish_state_row(self._state(state), width, params.norm_eps), time, condition])
+        tokens, qkv = rows.split([width, rows.shape[1] - width], 1)
+        return self._velocities(ops, tokens, qkv.to(self._dtype))
 
     def acoustic_codes(self, values: Tensor) -> Tensor:
         """Valid codes even for NaN, because they index tables before the host learns that the frame failed."""
         return ((values.nan_to_num().clamp(-1, 1) + 1) * ((self._levels - 1) / 2)).round().int() + CODE_OFFSET
 
-    def _velocities(self, ops: Ops, state: Tensor, time: Tensor, condition: Tensor) -> Tensor:
-        """[2 * B, 36]: conditional, then unconditional."""
-        params, first_token, last = self._params, 2 * len(state), len(self._blocks) - 1
-        projected = self._state(state)
-        x, qkv = ops.flow_tokens(projected, time, condition, params.dim, params.norm_eps, self._dtype)
+    def _with_qkv(self, ops: Ops, token: Tensor) -> Tensor:
+        """Each token followed by its first QKV, in float32."""
+        token, normed = self._blocks[0].before_attention(ops, token.float(), None)
+        return torch.cat([token, self._first_qkv(normed).float()], 1)
+
+    def _velocities(self, ops: Ops, x: Tensor, qkv: Tensor) -> Tensor:
+        """[R, 36] from the tokens `x` of R triples and their first QKV, both [3 * R, ·], token by token."""
+        params, first_token, last = self._params, len(x) // 3, len(self._blocks) - 1
         branch = None
         for index, block in enumerate(self._blocks):
             if index:
@@ -85,3 +96,9 @@ class FlowHead:
                 x, queries = x[:first_token], queries[:first_token]
             x, branch = block.after_attention(ops, x, ops.three_token_attention(queries, keys_values, params.head_dim))
         return F.linear(ops.add_norm(x, branch, self._norm, params.norm_eps, torch.float32)[1], self._velocity)
+
+
+def _sinusoids(times: Tensor, width: int) -> Tensor:
+    rates = torch.exp(-math.log(10_000) * torch.arange(width // 2, device=times.device) / (width // 2))
+    angles = times[:, None] * rates
+    return torch.cat([angles.cos(), angles.sin()], 1)

@@ -34,6 +34,18 @@ class Tiles:
         return self.locations[self.slots[:, None], reach * mask[:, -1]], mask[:, None]
 
 
+def rotate(heads: Tensor, turns: Tensor) -> Tensor:
+    """RoPE: `heads` [N, ·, d] with adjacent pairs rotated by `turns` [N, d/2, (cos, sin)]."""
+    pairs = torch.view_as_complex(heads.float().unflatten(2, (-1, 2)))
+    return torch.view_as_real(pairs * torch.view_as_complex(turns)[:, None]).flatten(2).to(heads.dtype)
+
+
+def finish_state_row(state: Tensor, width: int, eps: float) -> Tensor:
+    """`state` holds the flow's state token and then its QKV, which this divides by the token's RMS."""
+    token, qkv = state[:, :width], state[:, width:]
+    return torch.cat([token, qkv * torch.rsqrt(token.square().mean(-1, keepdim=True) + eps)], 1)
+
+
 class Ops:
     def add_norm(
         self, x: Tensor, branch: Tensor | None, weight: Tensor, eps: float, dtype: torch.dtype
@@ -48,14 +60,13 @@ class Ops:
         return F.silu(gate) * up
 
     def rope_store(self, qkv: Tensor, turns: Tensor, cells: Tensor, cache: Tensor) -> Tensor:
-        """Rotate adjacent pairs by `turns` [N, d/2, (cos, sin)], write K and V to `cache` [cells, 2, G, d].
+        """Rotate Q and K by `turns`, and write K and V to `cache` [cells, 2, G, d].
 
         Returns the queries [N, H, d].
         """
         _, _, groups, size = cache.shape
         heads = qkv.unflatten(1, (-1, size))
-        pairs = torch.view_as_complex(heads[:, :-groups].float().unflatten(2, (-1, 2)))
-        rotated = torch.view_as_real(pairs * torch.view_as_complex(turns)[:, None]).flatten(2).to(qkv.dtype)
+        rotated = rotate(heads[:, :-groups], turns)
         cache[cells] = torch.stack([rotated[:, -groups:], heads[:, -groups:]], 1)
         return rotated[:, :-groups]
 
@@ -85,8 +96,7 @@ class Ops:
         Each input row is a token (`width` wide) followed by its QKV. That of `state` [B, ·] still lacks the division
         by its token's RMS. `time` [·] serves all rows; `condition` [B, ·] is zero in the second branch.
         """
-        token, qkv = state[:, :width], state[:, width:]
-        state = torch.cat([token, qkv * torch.rsqrt(token.square().mean(-1, keepdim=True) + eps)], 1)
+        state = finish_state_row(state, width, eps)
         time = time.expand_as(state)
         rows = torch.cat([state, state, time, time, condition, torch.zeros_like(condition)])
         return rows[:, :width].contiguous(), rows[:, width:].to(dtype)

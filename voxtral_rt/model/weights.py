@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -28,6 +30,7 @@ class Weights:
     precision: str  # float32, bfloat16, int8 or fp8
     ops: Ops = field(default_factory=Ops)
     prefix: str = ""
+    differentiable: bool = False  # gradients pass through the linears, which are then not packed for speed
 
     @property
     def dtype(self) -> torch.dtype:
@@ -56,7 +59,11 @@ class Weights:
             return Int8Linear(matrix)
         if self.precision == "fp8" and not any(size % 16 for size in matrix.shape):  # cuBLAS's alignment
             return Fp8Linear(matrix, self.ops)
-        return exact_linear(matrix, self.dtype)
+        return self.exact_linear(matrix, self.dtype)
+
+    def exact_linear(self, matrix: Tensor, dtype: torch.dtype) -> Linear:
+        """For a product that has its own `dtype`, whatever the precision."""
+        return partial(F.linear, weight=matrix.to(dtype)) if self.differentiable else exact_linear(matrix, dtype)
 
 
 class WeightsFile:

@@ -34,6 +34,12 @@ class TextTooLongError(InvalidTextError):
     code = "text_too_long"
 
 
+class InvalidClipError(VoxtralError, ValueError):
+    """A recording is not audio, or holds too little speech to make a voice from."""
+
+    code = "invalid_clip"
+
+
 class CheckpointError(VoxtralError):
     """The model cannot be found, downloaded or loaded."""
 

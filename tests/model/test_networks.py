@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from bench.random_model import CPU, VOICE, random_networks, random_tensor
 from tests.engine.harness import FIXTURE, GOLDEN, PLENTY, Driver, load, relative_error
 from voxtral_rt.messages import Open
-from voxtral_rt.model.codec import alibi_slopes
+from voxtral_rt.model.codec_layers import alibi_slopes
 from voxtral_rt.model.linear import Fp8Linear, Int8Linear, exact_linear
 from voxtral_rt.model.ops import Ops
 from voxtral_rt.model.params import read_params

@@ -48,6 +48,9 @@ class CodecParams(BlockParams, frozen=True, kw_only=True):
     decoder_transformer_lengths_str: str
     decoder_convs_kernels_str: str
     decoder_convs_strides_str: str
+    encoder_transformer_lengths_str: str = "2,2,2,2"
+    encoder_convs_kernels_str: str = "4,4,4,3"
+    encoder_convs_strides_str: str = "2,2,2,1"
     qk_norm_eps: float = 1e-6
     half_attn_window_upon_downsampling: bool = True
     causal: Literal[True] = True
@@ -63,9 +66,21 @@ class CodecParams(BlockParams, frozen=True, kw_only=True):
     @property
     def stages(self) -> list[tuple[int, int, int]]:
         """(blocks, kernel, stride) for each stage of the decoder: a convolution and then transformer blocks."""
-        columns = (self.decoder_transformer_lengths_str, self.decoder_convs_kernels_str, self.decoder_convs_strides_str)
-        rows = zip(*(column.split(",") for column in columns), strict=True)
-        return [(int(blocks), int(kernel), int(stride)) for blocks, kernel, stride in rows]
+        return _stages(
+            self.decoder_transformer_lengths_str, self.decoder_convs_kernels_str, self.decoder_convs_strides_str
+        )
+
+    @property
+    def encoder_stages(self) -> list[tuple[int, int, int]]:
+        """The same for the encoder, where the blocks come first."""
+        return _stages(
+            self.encoder_transformer_lengths_str, self.encoder_convs_kernels_str, self.encoder_convs_strides_str
+        )
+
+
+def _stages(*columns: str) -> list[tuple[int, int, int]]:
+    rows = zip(*(column.split(",") for column in columns), strict=True)
+    return [(int(blocks), int(kernel), int(stride)) for blocks, kernel, stride in rows]
 
 
 class AudioParams(msgspec.Struct, frozen=True, kw_only=True):

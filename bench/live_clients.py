@@ -13,10 +13,11 @@ import time
 import numpy as np
 from websockets.asyncio.client import connect
 
-from bench.speech import SENTENCES, transcribe, word_error
+from bench.speech import SENTENCES
 from bench.stages import rounded
 from tests.server.serving import serve_process
 from voxtral_rt import Synthesizer
+from voxtral_rt.evaluation.words import Whisper
 from voxtral_rt.messages import SAMPLE_RATE
 
 
@@ -64,10 +65,11 @@ def main() -> None:
         result[f"first_audio_ms_{name}"] = {f"p{p}": np.percentile(times, p) for p in (50, 95, 99)}
     if not arguments.no_whisper:
         texts = [turns[0]["text"] for turns in clients]
+        whisper = Whisper()
         with Synthesizer("mini", device="cpu") as synthesizer:
             offline = [synthesizer.say(text, seed=seed).samples for seed, text in enumerate(texts)]
         for name, takes in [("received", [turns[0]["samples"] for turns in clients]), ("offline", offline)]:
-            result[f"word_error_{name}"] = word_error(texts, [transcribe(samples, SAMPLE_RATE) for samples in takes])
+            result[f"word_error_{name}"] = whisper.word_error(texts, whisper.transcribe(takes))
     print(json.dumps(rounded(result), indent=1))
 
 

@@ -5,11 +5,12 @@ import json
 import numpy as np
 import torch
 
-from bench.speech import SENTENCES, transcribe, word_error
+from bench.speech import SENTENCES
 from bench.stages import rounded
 from voxtral_rt.engine.core import Engine
 from voxtral_rt.engine.startup import start_engine
-from voxtral_rt.messages import FRAME_SAMPLES, SAMPLE_RATE, Close, EngineConfig, Open, Speak
+from voxtral_rt.evaluation.words import Whisper
+from voxtral_rt.messages import FRAME_SAMPLES, Close, EngineConfig, Open, Speak
 from voxtral_rt.model.checkpoint import Checkpoint
 from voxtral_rt.model.prompt import Prompt, PromptEncoder
 
@@ -36,6 +37,7 @@ def main() -> None:
     voice, encoder = checkpoint.default_voice, PromptEncoder(checkpoint)
     texts, reference, result = SENTENCES * SEEDS, None, {}
     prompts = [encoder.encode(text, voice) for text in texts]
+    whisper = Whisper()
     for precision in ("float32", "bfloat16", "int8"):
         engine = start_engine(EngineConfig(folder="mini", device="cpu", precision=precision, max_streams=1))
         takes = [speak(engine, voice, prompt, seed) for seed, prompt in enumerate(prompts)]
@@ -47,7 +49,7 @@ def main() -> None:
             "semantic_flips": (distance[:, 0] > 0).mean(),
             "acoustic_flips": (distance[:, 1:] > 0).mean(),
             "acoustic_flips_beyond_one_level": (distance[:, 1:] > 1).mean(),
-            "word_error": word_error(texts, [transcribe(samples, SAMPLE_RATE) for _, samples in takes]),
+            "word_error": whisper.word_error(texts, whisper.transcribe([samples for _, samples in takes])),
         }
     print(json.dumps(rounded(result), indent=1))
 

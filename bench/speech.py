@@ -1,14 +1,5 @@
-"""Whisper as the judge of intelligibility, and sentences to judge. They are model-written and fit mini."""
+"""Short sentences for benches and tests to speak. They are model-written and fit mini."""
 
-import re
-from functools import cache
-
-import jiwer
-import numpy as np
-import torch
-from transformers import WhisperForConditionalGeneration, WhisperProcessor
-
-JUDGE, JUDGE_RATE = "openai/whisper-base", 16_000
 SENTENCES = [
     "Thank you for calling, how can I help you today?",
     "Your order has been shipped and will arrive soon.",
@@ -43,25 +34,3 @@ SENTENCES = [
     "We watched the sun go down behind the hills.",
     "My sister is learning to play the piano.",
 ]
-
-
-@cache
-def _judge() -> tuple[WhisperProcessor, WhisperForConditionalGeneration]:
-    return WhisperProcessor.from_pretrained(JUDGE), WhisperForConditionalGeneration.from_pretrained(JUDGE).eval()
-
-
-def transcribe(samples: np.ndarray, rate: int) -> str:
-    """`samples` are mono floats within ±1, at most 30 seconds of them."""
-    processor, model = _judge()
-    length = round(len(samples) * JUDGE_RATE / rate)
-    resampled = np.fft.irfft(np.fft.rfft(samples), length) * length / len(samples)
-    features = processor(resampled, sampling_rate=JUDGE_RATE, return_tensors="pt").input_features
-    with torch.inference_mode():
-        tokens = model.generate(features, language="en", task="transcribe")
-    return processor.batch_decode(tokens, skip_special_tokens=True)[0].strip()
-
-
-def word_error(references: list[str], transcripts: list[str]) -> float:
-    """Over all the words together, ignoring case and punctuation."""
-    words = ([re.sub(r"[^\w']+", " ", text.lower()).strip() for text in texts] for texts in (references, transcripts))
-    return jiwer.wer(*words)

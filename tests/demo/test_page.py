@@ -129,14 +129,16 @@ def test_where_udp_is_blocked_it_uses_the_websocket(playwright, inside, link):
 @pytest.mark.slow
 @both
 def test_whisper_understands_what_the_page_plays(page, transport):
-    from bench.speech import SENTENCES, transcribe, word_error
+    from bench.speech import SENTENCES
+    from voxtral_rt.evaluation.words import Whisper
 
     choose(page, transport)
     start_recording(page)
     say(page, text := " ".join(SENTENCES[:4]))
     reach(page, "completed")
     page.wait_for_timeout(200)
-    assert word_error([text], [transcribe(np.trim_zeros(recording(page)), RATE)]) < 0.35
+    whisper = Whisper()
+    assert whisper.word_error([text], whisper.transcribe([np.trim_zeros(recording(page))], RATE)) < 0.35
 
 
 @pytest.mark.slow

@@ -315,7 +315,8 @@ async def test_draining_lets_calls_finish_and_gives_the_rest_the_fallback(tone):
 
 @pytest.mark.slow
 async def test_whisper_understands_a_call_with_mini(mini_runtime):
-    from bench.speech import SENTENCES, transcribe, word_error
+    from bench.speech import SENTENCES
+    from voxtral_rt.evaluation.words import Whisper
 
     results, texts = [], SENTENCES[:6]
 
@@ -332,7 +333,8 @@ async def test_whisper_understands_a_call_with_mini(mini_runtime):
         await phone.wait_for_speech()
         await phone.play(quiet(1.5) + spoken("Wait a moment."))
         await phone.wait_for_hang_up()
-    assert word_error([" ".join(texts)], [transcribe(heard / 32768, 8000)]) < 0.2
+    whisper = Whisper()
+    assert whisper.word_error([" ".join(texts)], whisper.transcribe([heard / 32768], 8000)) < 0.2
     (clear,) = phone.clears
     assert phone.spans[-1][1] <= clear and results[-1].status == "interrupted"
     assert sum(result.played_seconds for result in results) == pytest.approx(phone.played_seconds, abs=0.1)

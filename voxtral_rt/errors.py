@@ -17,9 +17,27 @@ class InvalidOptionError(VoxtralError, ValueError):
 
 
 class UnknownVoiceError(VoxtralError, ValueError):
-    """The checkpoint has no such voice."""
+    """No preset and no stored voice has this name."""
 
     code = "unknown_voice"
+
+
+class InvalidVoiceError(VoxtralError, ValueError):
+    """A stored voice or an embedding is damaged, or was made for another checkpoint."""
+
+    code = "invalid_voice"
+
+
+class VoiceExistsError(VoxtralError, ValueError):
+    """A preset or a stored voice already has this name."""
+
+    code = "voice_exists"
+
+
+class VoiceStoreError(VoxtralError):
+    """The voice folder cannot be read or written."""
+
+    code = "voice_store_failed"
 
 
 class InvalidTextError(VoxtralError, ValueError):
@@ -38,6 +56,18 @@ class InvalidClipError(VoxtralError, ValueError):
     """A recording is not audio, or holds too little speech to make a voice from."""
 
     code = "invalid_clip"
+
+
+class ClipTooLargeError(InvalidClipError):
+    """A recording is past the stated size."""
+
+    code = "clip_too_large"
+
+
+class EnrolmentError(VoxtralError):
+    """A voice could not be made from a good recording. Nothing was stored."""
+
+    code = "enrolment_failed"
 
 
 class CheckpointError(VoxtralError):
@@ -166,3 +196,15 @@ class SimulatedCallError(VoxtralError):
     """A simulated call failed: the bot did what Twilio would reject, or did not do what the caller waited for."""
 
     code = "simulated_call_failed"
+
+
+class CorpusError(VoxtralError, ValueError):
+    """A training corpus cannot be read, or has bad rows. The message gives their lines."""
+
+    code = "invalid_corpus"
+
+
+class TrainingError(VoxtralError):
+    """A training run cannot start or go on."""
+
+    code = "training_failed"

@@ -1,25 +1,22 @@
 """The autoregressive transformer: prompt tokens and earlier frames in, one hidden state a position out."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from voxtral_rt.model.block import Block, read_qkv
+from voxtral_rt.model.frames import FrameEmbedding
 from voxtral_rt.model.ops import Ops, Tiles
-from voxtral_rt.model.params import CODE_OFFSET, Params, padded_rows
+from voxtral_rt.model.params import Params
 from voxtral_rt.model.weights import Weights
 
 
 class Backbone:
     def __init__(self, weights: Weights, params: Params) -> None:
         self._params, self._device, self._dtype = params, weights.device, weights.dtype
-        audio, tables = params.multimodal.audio, weights.under("mm_audio_embeddings")
-        semantic, acoustic = audio.semantic_codebook_size + CODE_OFFSET, audio.acoustic_codebook_size + CODE_OFFSET
-        starts = [0] + [semantic + acoustic * index for index in range(audio.n_acoustic_codebook)]
-        self._codebook_starts = torch.tensor(starts, dtype=torch.int32, device=weights.device)
-        self._codes = tables.stored(
-            "audio_codebook_embeddings.embeddings.weight", padded_rows(starts[-1] + acoustic), params.dim
-        )
-        self._tokens = tables.stored("tok_embeddings.weight", params.vocab_size, params.dim)
+        self.embed_frames = FrameEmbedding(weights, params)
+        self._tokens = weights.stored("mm_audio_embeddings.tok_embeddings.weight", params.vocab_size, params.dim)
         layers = [weights.under(f"layers.{index}") for index in range(params.n_layers)]
         self._qkv = [layer.linear(read_qkv(layer, params)) for layer in layers]
         # Most of the error of 8-bit floats comes from the down projection.
@@ -41,18 +38,21 @@ class Backbone:
 
     def embed_prompt(self, tokens: Tensor, voice_rows: Tensor) -> Tensor:
         """[N] to [N, D]. A negative token stands for the row `~token` of `voice_rows`."""
-        text, voice = self._tokens[tokens.clamp_min(0)], voice_rows[(~tokens).clamp_min(0)]
+        text, voice = torch.embedding(self._tokens, tokens.clamp_min(0)), voice_rows[(~tokens).clamp_min(0)]
         return torch.where(tokens[:, None] < 0, voice, text.float())
-
-    def embed_frames(self, codes: Tensor) -> Tensor:
-        """[N, 37] to [N, D]."""
-        return torch.embedding(self._codes, codes + self._codebook_starts).sum(1, dtype=torch.float32)
 
     def __call__(self, ops: Ops, x: Tensor, tiles: Tiles, cache: list[Tensor]) -> Tensor:
         """The hidden states [N, D] of the embeddings `x`, whose keys and values join the cache."""
-        turns, branch = self._turns[tiles.positions.flatten()], None
-        for block, qkv, layer_cache in zip(self._blocks, self._qkv, cache, strict=True):
+
+        def attention(layer: int, qkv: Tensor, turns: Tensor) -> Tensor:
+            return ops.paged_attention(ops.rope_store(qkv, turns, tiles.cells, cache[layer]), cache[layer], tiles)
+
+        return self.run(ops, x, tiles.positions.flatten(), attention)
+
+    def run(self, ops: Ops, x: Tensor, positions: Tensor, attention: Callable[[int, Tensor, Tensor], Tensor]) -> Tensor:
+        """The blocks, with any `attention` from a layer's number, its QKV and the RoPE turns to [N, H * d]."""
+        turns, branch = self._turns[positions], None
+        for layer, (block, qkv) in enumerate(zip(self._blocks, self._qkv, strict=True)):
             x, normed = block.before_attention(ops, x, branch)
-            queries = ops.rope_store(qkv(normed), turns, tiles.cells, layer_cache)
-            x, branch = block.after_attention(ops, x, ops.paged_attention(queries, layer_cache, tiles))
+            x, branch = block.after_attention(ops, x, attention(layer, qkv(normed), turns))
         return ops.add_norm(x, branch, self._norm, self._params.norm_eps, torch.float32)[1]

@@ -19,10 +19,17 @@ class FrameEmbedding:
 
     def __call__(self, codes: Tensor) -> Tensor:
         """[N, 37] to [N, D]."""
+        if self._table.requires_grad:  # spares the backward pass a tensor of 37 rows a frame
+            return F.embedding_bag(codes + self._starts, self._table, mode="sum")
         return torch.embedding(self._table, codes + self._starts).sum(1, dtype=torch.float32)
 
     def voice(self, codes: Tensor) -> Tensor:
         """The rows [N + 1, D] of the voice whose clip has these codes. The last is the END frame."""
-        frames = F.pad(codes, (0, 0, 0, 1))
-        frames[-1, 0] = END
-        return self(frames)
+        return self(with_end(codes))
+
+
+def with_end(codes: Tensor) -> Tensor:
+    """The frames `codes` [N, 37], and then the END frame."""
+    frames = F.pad(codes.int(), (0, 0, 0, 1))
+    frames[-1, 0] = END
+    return frames

@@ -73,16 +73,18 @@ class WeightsFile:
         self._path = path
         try:
             with safe_open(path, "pt") as file:
-                names = [name for name in file.keys() if not name.startswith(_ENCODER)]  # noqa: SIM118 (not a dict)
-                self._unread = {name: tuple(file.get_slice(name).get_shape()) for name in names}
+                self._shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
         except (SafetensorError, OSError) as error:
             raise CheckpointError(f"{path} is truncated or is not a safetensors file: {error}") from None
-        self.parameter_count = sum(math.prod(shape) for shape in self._unread.values())
+        self._unread = {name for name in self._shapes if not name.startswith(_ENCODER)}
+        self.has_encoder = len(self._unread) < len(self._shapes)
+        self.parameter_count = sum(math.prod(self._shapes[name]) for name in self._unread)
 
     def __call__(self, name: str, shape: Shape) -> Tensor:
-        if name not in self._unread:
+        if name not in self._shapes:
             raise CheckpointError(f"{self._path} lacks the tensor {name}.")
-        if (found := self._unread.pop(name)) != shape:
+        self._unread.discard(name)
+        if (found := self._shapes[name]) != shape:
             raise CheckpointError(f"{self._path}: the tensor {name} has shape {found}, but params.json needs {shape}.")
         # Mapped afresh and copied, so that the file's pages are not resident beside the weights made from them.
         with safe_open(self._path, "pt") as file:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 
 import av
+import av.container
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,7 +24,7 @@ MAX_VOICE_SECONDS, MIN_SPEECH_SECONDS = 25, 1
 OPEN_OPTIONS = {"format_whitelist": "wav,w64,aiff,caf,mp3,aac,mov,flac,ogg,matroska,amr", "protocol_whitelist": "none"}
 _RESAMPLING = {"filter_size": "64", "rematrix_maxval": "1"}  # the second makes mono the mean of the channels
 _MIN_RATE, _MAX_RATE = 4_000, 384_000  # outside these, a few bytes could ask the resampler for gigabytes
-_SEARCHED_SECONDS = 120
+_SEARCHED_SECONDS, _MAX_BAD_PACKETS = 120, 10
 
 # Counts of 20 ms blocks.
 _SECOND = SAMPLE_RATE // BLOCK
@@ -72,7 +73,7 @@ def decode(clip: Clip, max_seconds: float = 600) -> Samples:
         ):
             if not container.streams.audio:
                 raise InvalidClipError("The clip has no sound track.")
-            for part in _resample(container.decode(audio=0)):
+            for part in _resample(_frames(container)):
                 parts.append(part[:room])
                 if (room := room - len(part)) <= 0:
                     break
@@ -84,6 +85,17 @@ def decode(clip: Clip, max_seconds: float = 600) -> Samples:
     if not np.isfinite(samples).all():
         raise InvalidClipError("The clip is damaged: some of its samples are not finite.")
     return samples
+
+
+def _frames(container: av.container.InputContainer) -> Iterator[av.AudioFrame]:
+    """Like a player, this passes over a few bad packets: a tag at the end, or where a recorder was cut off."""
+    bad = itertools.count(1)
+    for packet in container.demux(container.streams.audio[0]):
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            if next(bad) > _MAX_BAD_PACKETS:
+                raise
 
 
 def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Samples]:

@@ -1,4 +1,4 @@
-"""Clips as people have them. `speech.ogg` is Piper's `en_US-john-medium` voice, whose training data is public domain."""
+"""Clips as people have them. `speech.ogg` is Piper's `en_US-john-medium` voice, trained on public-domain data."""
 
 import io
 import socket
@@ -88,7 +88,20 @@ def test_a_file_is_judged_by_its_content_whatever_its_name(tmp_path):
             + saved("mp3", "libmp3lame", 48_000, "stereo", SPEECH[RATE:] * 1.4, id3v2_version="0", write_xing="0")
         ),
     ],
-    ids="quiet loud offset one-sided late click tagged padded cut-webm cut-flac cut-wav joined".split(),
+    ids=[
+        "quiet",
+        "loud",
+        "offset",
+        "one-sided",
+        "late",
+        "click",
+        "tagged",
+        "padded",
+        "cut-webm",
+        "cut-flac",
+        "cut-wav",
+        "joined",
+    ],
 )
 def test_untidy_recordings_give_the_same_speech(make, request):
     found = prepare(make())
@@ -110,6 +123,11 @@ def test_a_clip_that_breaks_off_within_a_word_loses_that_word():
     broken = np.concatenate([SPEECH, np.zeros(RATE // 4, np.float32), SPEECH[np.abs(SPEECH).argmax() - 4000 :][:4500]])
     assert_same_speech(found := prepare(wav(broken)))
     assert block_levels(found)[-16:].max() < 0.01
+
+
+def test_speech_in_loud_hiss_loses_no_words():
+    hiss = noise(len(SPEECH) / RATE, 0.1 / measure_gain(SPEECH) / 10**0.5)  # 10 dB under the speech
+    assert len(prepare(wav(SPEECH + hiss))) > len(SPEECH) - RATE // 4
 
 
 def test_a_long_pause_is_shortened():

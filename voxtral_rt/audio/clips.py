@@ -47,7 +47,7 @@ def prepare(clip: Clip) -> Samples:
         raise InvalidClipError(f"The clip has no speech{where}: it is silent, or holds only steady noise.")
     if (seconds := speech.sum() / _SECOND) < MIN_SPEECH_SECONDS:
         raise InvalidClipError(
-            f"The clip has only {seconds:.2f} s of speech{where}. "
+            f"The clip has only {seconds:.2f} s of speech that stands out from the background{where}. "
             f"A voice needs {MIN_SPEECH_SECONDS} s, and 10 to {MAX_VOICE_SECONDS} s are best."
         )
     kept = np.flatnonzero(_widen(speech, _MARGIN))
@@ -110,8 +110,8 @@ def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Samples]:
 
 
 def _voice_levels(samples: Samples) -> Samples:
-    """Block levels without hum and rumble. The clip itself keeps them, and with them a low voice's fundamental."""
-    return block_levels(Filter("highpass", "f=150").push(samples))
+    """Block levels without hum and hiss. The clip itself is not filtered, which would cost a low voice its pitch."""
+    return block_levels(Filter("lowpass", "f=3000").push(Filter("highpass", "f=150").push(samples)))
 
 
 def _find_speech(levels: Samples) -> tuple[NDArray[np.bool_], float]:

@@ -1,0 +1,1 @@
+"""The recipe of the built-in model. `run.sh` runs all of it."""

@@ -12,14 +12,13 @@ from torch import nn
 from torch.nn.functional import normalize, pad
 from transformers.audio_utils import mel_filter_bank
 
-from voxtral_rt.audio.level import amplitude, block_levels
+from voxtral_rt.audio.level import TARGET, block_levels
 from voxtral_rt.audio.samples import BLOCK, Samples
 from voxtral_rt.evaluation.acoustics import JUDGE_RATE, resample, speech_blocks
 from voxtral_rt.messages import SAMPLE_RATE
 
 _MELS, _WIDTH, _FFT, _HOP = 40, 256, 400, 160
 _SPAN, _STRIDE = 160, 77  # mel frames: the network was trained on 1.6 s
-_LEVEL = amplitude(-30)  # its mels are linear, so it hears level: every clip is brought to that of its training
 _MARGIN_BLOCKS = 4  # of a pause, kept on each side of speech
 
 
@@ -40,7 +39,8 @@ class SpeakerEncoder(nn.Module):
         speech = resample(_without_pauses(resample(samples, rate, SAMPLE_RATE)), SAMPLE_RATE, JUDGE_RATE)
         if not len(speech):
             return np.zeros(_WIDTH, np.float32)
-        wave = torch.from_numpy(speech * (_LEVEL / np.sqrt(np.mean(speech**2))))
+        # The mels are linear, so the network hears level: every clip is brought to the common one.
+        wave = torch.from_numpy(speech * (TARGET / np.sqrt(np.mean(speech**2))))
         spectrum = torch.stft(
             wave, _FFT, _HOP, window=torch.hann_window(_FFT), pad_mode="constant", return_complex=True
         )

@@ -11,6 +11,7 @@ from torch import Tensor
 from transformers import AttentionInterface, WhisperForConditionalGeneration, WhisperProcessor
 
 from voxtral_rt.audio.samples import Samples
+from voxtral_rt.engine.devices import choose_device
 from voxtral_rt.errors import CheckpointError, InvalidOptionError
 from voxtral_rt.evaluation import WHISPER
 from voxtral_rt.evaluation.acoustics import JUDGE_RATE, resample
@@ -30,8 +31,9 @@ class Whisper:
     """Greedy transcripts, each clip heard on its own. It runs in bfloat16 where that is fast."""
 
     def __init__(self, model: str = WHISPER, language: str = "en", device: str = "cpu") -> None:
-        self.language = language
-        fast = torch.cpu._is_avx512_bf16_supported() if device == "cpu" else True
+        self.language = language = regex.split("[-_]", language)[0].lower()  # en-GB is en
+        device = str(choose_device(device))
+        fast = device != "cpu" or torch.cpu._is_avx512_bf16_supported()
         try:
             self._processor = WhisperProcessor.from_pretrained(model, clean_up_tokenization_spaces=False)
             network = WhisperForConditionalGeneration.from_pretrained(model, dtype=torch.float32)
@@ -83,7 +85,7 @@ class Whisper:
 
     @torch.inference_mode()
     def _decode(self, clips: Sequence[Samples]) -> list[list[int]]:
-        """Unlike `generate`, this drops finished rows, so that a clip on which Whisper loops does not hold up others."""
+        """Unlike `generate`, this drops finished rows, so a clip on which Whisper loops holds up no others."""
         network, settings, device = self._network, self._settings, self._head.device
         encoded = torch.cat([self._encode(clip) for clip in clips])  # singly, which fits a CPU's cache
         per_second = 8 if self.language == "en" else 40  # tokens: twice what quick speech needs

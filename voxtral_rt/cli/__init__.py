@@ -7,7 +7,7 @@ import click
 
 from voxtral_rt.errors import VoxtralError
 
-_COMMANDS = ("say", "serve", "demo", "voices", "doctor")  # each is defined in the module of its name
+_COMMANDS = ("say", "serve", "demo", "voices", "doctor", "train")  # each is defined in the module of its name
 
 
 class _Commands(click.Group):

@@ -10,9 +10,9 @@ SENTENCE_SETS = ("call-centre", "general")
 _EXTRA = ("jiwer", "matplotlib", "resemblyzer", "soxr", "swift_f0", "transformers")
 
 
-def require_extra() -> None:
+def require_extra(purpose: str = "Judging speech", extra: str = "eval") -> None:
     if not all(map(find_spec, _EXTRA)):
-        raise UsageError('Judging speech needs the eval extra. In a clone of the project: pip install ".[eval]"')
+        raise UsageError(f'{purpose} needs the {extra} extra. In a clone of the project: pip install ".[{extra}]"')
 
 
 def sentences(name: str) -> list[str]:

@@ -80,6 +80,11 @@ class Layout:
     def params(self) -> Params:
         return msgspec.convert(self.document, Params)
 
+    @property
+    def sizes(self) -> str:
+        """Equal for two layouts of the same networks."""
+        return json.dumps({key: value for key, value in self.document.items() if key != "voxtral_rt"}, sort_keys=True)
+
     @cached_property
     def tokenizer(self) -> Tekkenizer:
         config = self.tekken["config"]

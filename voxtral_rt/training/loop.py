@@ -39,10 +39,10 @@ def train(parameters: Parameters, losses: Losses, schedule: Schedule, state: Pat
         for name, tensor in saved["tensors"].items():
             parameters.set(name, tensor)
         optimiser.restore(saved["moments"])
-        tqdm.write(f"Resuming from step {step}.", sys.stderr)
+        say(f"Resuming from step {step}.")
     del saved
     saved_at = time.monotonic()
-    with _stop_requests() as stop, _Progress(state.stem, step, schedule.steps) as progress:
+    with _stop_requests() as stop, Progress(state.stem, step, schedule.steps) as progress:
         while step < schedule.steps:
             rng = np.random.default_rng([schedule.seed, step])
             torch.manual_seed(rng.integers(2**63))
@@ -134,39 +134,42 @@ class _Optimiser:
         return self._muon if self._schedule.muon_rate and _BLOCK_MATRIX.search(name) else self._adam
 
 
-class _Progress:
-    """A bar on a terminal, else a line now and then. Losses are means since they were last shown."""
+class Progress:
+    """A bar on a terminal, else a line now and then. Values are shown as their means since the last time."""
 
-    def __init__(self, name: str, step: int, steps: int) -> None:
-        self._name, self._step, self._steps = name, step, steps
-        self._bar = tqdm(desc=name, initial=step, total=steps, unit="step", disable=None, dynamic_ncols=True)
+    def __init__(self, name: str, done: int, total: int, unit: str = "step") -> None:
+        self._name, self._done, self._total, self._unit = name, done, total, unit
+        self._bar = tqdm(desc=name, initial=done, total=total, unit=unit, disable=done >= total or None)
         self._recent: dict[str, list[float]] = defaultdict(list)
-        self._first_step, self._shown_step, self._shown_at = step + 1, step, time.monotonic()
+        self._first, self._shown, self._shown_at = done, done, time.monotonic()
 
-    def __enter__(self) -> "_Progress":
+    def __enter__(self) -> "Progress":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._bar.close()
 
-    def show(self, values: dict[str, float]) -> None:
-        self._step += 1
-        self._bar.update()
+    def show(self, values: dict[str, float], count: int = 1) -> None:
+        self._done += count
+        self._bar.update(count)
         for name, value in values.items():
             self._recent[name].append(value)
-        elapsed = time.monotonic() - self._shown_at
-        if elapsed < (_LINE_SECONDS if self._bar.disable else 2) and self._step not in (self._first_step, self._steps):
+        elapsed, at_an_end = time.monotonic() - self._shown_at, self._shown == self._first or self._done == self._total
+        if elapsed < (_LINE_SECONDS if self._bar.disable else 2) and not at_an_end:
             return
         means = _describe({name: float(np.mean(recent)) for name, recent in self._recent.items()})
         if self._bar.disable:
-            pace = elapsed / (self._step - self._shown_step)
-            left = tqdm.format_interval(pace * (self._steps - self._step))
-            line = f"{self._name} step {self._step}/{self._steps}: {means} ({pace:.2f} s a step, {left} left)"
-            print(line, file=sys.stderr, flush=True)
+            pace = elapsed / (self._done - self._shown)
+            timing = f"{pace:.2f} s a {self._unit}, {tqdm.format_interval(pace * (self._total - self._done))} left"
+            say(f"{self._name} {self._unit} {self._done}/{self._total}{': ' * bool(means)}{means} ({timing})")
         else:
             self._bar.set_postfix_str(means)
         self._recent.clear()
-        self._shown_step, self._shown_at = self._step, time.monotonic()
+        self._shown, self._shown_at = self._done, time.monotonic()
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def _describe(values: dict[str, float]) -> str:

@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 import msgspec
 
 from voxtral_rt.errors import InvalidOptionError
+from voxtral_rt.evaluation import WHISPER
 from voxtral_rt.model.params import Size
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+VoiceSeconds = Annotated[float, msgspec.Meta(ge=1, le=30)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
@@ -69,14 +71,39 @@ class Schedule(Section, frozen=True, kw_only=True):
 
 class CodecSettings(Schedule, frozen=True, kw_only=True):
     rate: Positive = 1e-3
+    batch: Size = 16
+    crop_seconds: Annotated[float, msgspec.Meta(ge=0.08, le=30)] = 0.96
+    discriminators: tuple[Annotated[int, msgspec.Meta(ge=16)], ...] = (2296, 1418, 876, 542, 334, 206, 126, 76)
+    discriminator_channels: Size = 32
+    whisper: str = WHISPER  # empty: no distillation
 
 
 class TtsSettings(Schedule, frozen=True, kw_only=True):
-    pass
+    batch_positions: Size = 2_000  # of text and target audio; the references come on top
+    reference_seconds: VoiceSeconds = 25.0
+    presets: Size = 20
+    preset_seconds: VoiceSeconds = 10.0
+    tuning_factor: Positive = 0.1  # of both rates, where the backbone is already trained
+    freeze_text: bool = True  # keep such a backbone's text embeddings
 
 
 class DpoSettings(Schedule, frozen=True, kw_only=True):
-    pass
+    steps: Count = 0  # one epoch
+    rate: Positive = 2e-5
+    muon_rate: Amount = 0.0
+    warmup_steps: Count = 3
+    prompts: Size = 1_000
+    samples: Annotated[int, msgspec.Meta(ge=2)] = 4
+    cfg: Annotated[float, msgspec.Meta(ge=0, le=10)] = 1.2
+    noise_scale: Annotated[float, msgspec.Meta(gt=0, le=10)] = 1.0
+    whisper: str = WHISPER  # empty: word error is not judged
+    speaker_weight: Amount = 0.5  # these two and `margin` are in units of word error
+    loudness_weight: Amount = 0.005
+    margin: Amount = 0.02
+    batch: Size = 4  # pairs
+    semantic_beta: Positive = 0.1
+    flow_beta: Positive = 0.5
+    pretraining_weight: Amount = 1.0
 
 
 class Card(Section, frozen=True, kw_only=True):
@@ -89,6 +116,7 @@ class Card(Section, frozen=True, kw_only=True):
 
 
 class Settings(Section, frozen=True, kw_only=True):
+    language: str = "en"
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # of matrix products
     sizes: Sizes = Sizes()

@@ -30,8 +30,9 @@ class Example:
     reference: Tensor  # or a preset's finished rows, in floats [rows, D]
     text: str
     codes: Tensor
-    weights: Tensor | None = None  # [frames]; 1 if absent. END always weighs 1
+    weights: Tensor | None = None  # [frames]; 1 if absent
     inputs: Tensor | None = None  # what is fed back in place of `codes`
+    ended: bool = True  # false for speech that was cut off, so that END weighs nothing
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,14 @@ def collate(examples: Sequence[Example], layout: Layout, device: torch.device) -
         [torch.arange(start, len(sequences[row])) + row * length for row, start in enumerate(frame_starts)]
     )
     targets = torch.cat([with_end(example.codes) for example in examples]).long()
-    weights = [torch.ones(len(example.codes)) if example.weights is None else example.weights for example in examples]
-    frame_weights = torch.cat([F.pad(part.float(), (0, 1), value=1.0) for part in weights])
+    frame_weights = torch.cat([_weights(example) for example in examples])
     tensors = (tokens, torch.cat(rows), torch.cat(fed), positions, positions // length, targets, frame_weights)
     return Batch(*(tensor.to(device) for tensor in tensors), text_starts, frame_starts)  # type: ignore[call-arg]
+
+
+def _weights(example: Example) -> Tensor:
+    weights = torch.ones(len(example.codes)) if example.weights is None else example.weights.float()
+    return F.pad(weights, (0, 1), value=float(example.ended))
 
 
 class Speaker:

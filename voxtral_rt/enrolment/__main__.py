@@ -1,4 +1,4 @@
-"""`python -m voxtral_rt.enrolment FOLDER DEVICE ROUTE`: the process behind an `Enroller`.
+"""`python -m voxtral_rt.enrolment FOLDER DEVICE`: the process behind an `Enroller`.
 
 It answers each `Job` with any number of `Progress` and one `Done`. After `Failed` it exits.
 """
@@ -21,7 +21,7 @@ from voxtral_rt.messages import Failure, pack
 NICENESS = 10
 
 
-def main(folder: str, device: str, route: str) -> None:
+def main(folder: str, device: str) -> None:
     answers = become_child()
     os.nice(NICENESS)
     if os.getsid(0) == os.getpid():  # Linux may share out the cores by session first, and this one has its own
@@ -35,10 +35,13 @@ def main(folder: str, device: str, route: str) -> None:
 
     threading.Thread(target=read_jobs, daemon=True).start()
     try:
-        # This imports torch, which takes seconds: the parent may go away meanwhile.
+        # These imports take seconds: the parent may go away meanwhile.
+        import torch
+
         from voxtral_rt.enrolment.worker import Worker
 
-        worker = Worker(Path(folder), device, route == "encoder")
+        torch.set_num_threads(max(1, torch.get_num_threads() // 2))  # leaves memory bandwidth to the engine
+        worker = Worker(Path(folder), device)
         while True:
             answers.write(pack(worker.run(jobs.get(), lambda share: answers.write(pack(Progress(share))))))
     except VoxtralError as error:

@@ -18,14 +18,13 @@ from voxtral_rt.errors import CheckpointError, EnrolmentError, UsageError, error
 from voxtral_rt.messages import pack
 from voxtral_rt.model.checkpoint import WEIGHTS_FILE, Checkpoint
 
-Route = Literal["encoder", "optimisation"]
 IDLE_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
 class Enrolled:
     codes: NDArray[np.int16]  # [frames, 37], as they are stored, without END
-    route: Route
+    route: Literal["encoder", "optimisation"]
 
 
 def has_encoder(checkpoint: Checkpoint) -> bool:
@@ -60,18 +59,20 @@ class Enroller:
 
         `on_progress` gets shares that rise to 1. Raises `EnrolmentError`, `CheckpointError` or `DeviceError`.
         """
-        route: Route = "encoder" if self.has_encoder else "optimisation"
+        request = Job(samples.astype(np.float32).tobytes(), encode=self.has_encoder)
         report = on_progress or (lambda share: None)
         await self._turn.acquire()
         if self._resting:
             self._resting.cancel()
-        job = asyncio.create_task(self._run(route, Job(samples.astype(np.float32).tobytes()), report))
+        job = asyncio.create_task(self._run(request, report))
         job.add_done_callback(self._rest)
-        # Encoding is over sooner than a new process could start, so a caller who leaves does not cost the next one that.
+        # Encoding ends sooner than a new process could start, so it goes on if its caller leaves.
         done = await (asyncio.shield(job) if self.has_encoder else job)
         report(1.0)
         width = 1 + self._checkpoint.params.multimodal.codec.acoustic_dim
-        return Enrolled(np.frombuffer(done.codes, np.int16).reshape(-1, width), route)
+        return Enrolled(
+            np.frombuffer(done.codes, np.int16).reshape(-1, width), "encoder" if request.encode else "optimisation"
+        )
 
     async def aclose(self) -> None:
         """Calls in progress raise `UsageError`."""
@@ -81,12 +82,12 @@ class Enroller:
             if self._resting:
                 self._resting.cancel()
 
-    async def _run(self, route: Route, job: Job, report: Callable[[float], object]) -> Done:
+    async def _run(self, job: Job, report: Callable[[float], object]) -> Done:
         try:
             self._check_open()
             if not self._process or self._process.returncode is not None:
                 folder = str(self._checkpoint.folder)
-                self._process = await children.launch("-m", __package__, folder, self._device, route)
+                self._process = await children.launch("-m", __package__, folder, self._device)
                 self._check_open()
             process = self._process
             assert process.stdin

@@ -7,6 +7,7 @@ from voxtral_rt.messages import Failure
 
 class Job(msgspec.Struct, frozen=True):
     samples: bytes  # float32
+    encode: bool  # or else optimise
 
 
 class Progress(msgspec.Struct, frozen=True, tag=True):

@@ -22,7 +22,7 @@ _RATE_SHARES = (1, 0.4)
 _LEAST_GAIN = 0.02  # of the distance, from one round of steps to the next
 _ROUNDING_SHARE = 0.3  # of the time, for the progress bar
 # Towards the middle level, in dB for a mean square of 1. Values that cannot be heard would otherwise drift to the ends.
-_PULL = 0.3
+_PULL = 1.0
 
 
 class Step(NamedTuple):

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from voxtral_rt.engine.devices import choose_device
@@ -14,6 +15,7 @@ from voxtral_rt.enrolment.inverse import VERSION, Inverse, has_fast_bfloat16
 from voxtral_rt.enrolment.jobs import Done, Job
 from voxtral_rt.enrolment.search import Search
 from voxtral_rt.errors import DeviceError, EnrolmentError
+from voxtral_rt.messages import FRAME_SAMPLES
 from voxtral_rt.model.checkpoint import PARAMS_FILE, WEIGHTS_FILE
 from voxtral_rt.model.codec import CodecDecoder
 from voxtral_rt.model.encoder import CodecEncoder
@@ -48,7 +50,7 @@ class Worker:
             torch.cuda.empty_cache()
 
     def encode(self, samples: Tensor) -> Tensor:
-        """[B, T * 1920] to [B, T, 37], as is `optimise`."""
+        """[B, samples] to [B, T, 37], as is `optimise`."""
         encoded, quantiser = self._encoder(samples), self._encoder.quantiser
         if not encoded.isfinite().all():
             raise EnrolmentError("The encoder's output is not finite, so no voice was made.")
@@ -61,6 +63,7 @@ class Worker:
             nonlocal done
             report(done := _FIT_SHARE * share)
 
+        samples = F.pad(samples, (0, -samples.shape[1] % FRAME_SAMPLES))
         search, quantiser = Search(self.decoder, samples), self.decoder.quantiser
         guess = self.inverse(report_fit).guess(search.spectra)
         middle = quantiser.codes(torch.zeros_like(quantiser.latents(guess)))

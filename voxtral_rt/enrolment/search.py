@@ -84,7 +84,7 @@ class Search:
             levels = nearest()[1]
             fixed |= (values - levels).abs() <= quantiser.spacing / 2 * count / rounding
             values.copy_(levels.where(fixed, values))
-            step(0, rate * _RATE_SHARES[-1])
+            step(0, rate * _RATE_SHARES[-1] * (1 - count / rounding))
             values.copy_(levels.where(fixed, values))
             yield Step(latents(), done + (1 - done) * count / rounding)
 

@@ -64,13 +64,16 @@ class Worker:
             report(done := _FIT_SHARE * share)
 
         samples = F.pad(samples, (0, -samples.shape[1] % FRAME_SAMPLES))
-        search, quantiser = Search(self.decoder, samples), self.decoder.quantiser
-        guess = self.inverse(report_fit).guess(search.spectra)
-        middle = quantiser.codes(torch.zeros_like(quantiser.latents(guess)))
-        start = min(guess, middle, key=search.measure)
+        search = Search(self.decoder, samples)
+        start = self.start(search, report_fit)
         for step in search.descend(start):
             report(done + (1 - done) * step.share)
-        return min(quantiser.codes(step.latents), start, key=search.measure)
+        return min(self.decoder.quantiser.codes(step.latents), start, key=search.measure)
+
+    def start(self, search: Search, report_fit: Report) -> Tensor:
+        """The inverse network's guess, if it measures better than every code at its middle."""
+        guess, quantiser = self.inverse(report_fit).guess(search.spectra), self.decoder.quantiser
+        return min(guess, quantiser.codes(torch.zeros_like(quantiser.latents(guess))), key=search.measure)
 
     def inverse(self, report: Report) -> Inverse:
         """It is fitted once for each checkpoint, and kept in the user's cache."""

@@ -106,7 +106,7 @@ def _resample(frames: Iterator[av.AudioFrame]) -> Iterator[Samples]:
         resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE, options=_RESAMPLING)
         for frame in itertools.chain(run, [None]):
             for part in resampler.resample(frame):
-                yield np.frombuffer(part.planes[0], np.float32, part.samples)
+                yield np.asarray(part.to_ndarray()[0], np.float32)
 
 
 def _voice_levels(samples: Samples) -> Samples:

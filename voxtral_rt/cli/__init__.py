@@ -7,7 +7,7 @@ import click
 
 from voxtral_rt.errors import VoxtralError
 
-_COMMANDS = ("say", "serve", "demo", "voices", "doctor", "train")  # each is defined in the module of its name
+_COMMANDS = ("say", "serve", "demo", "voices", "doctor", "eval", "train")
 
 
 class _Commands(click.Group):
@@ -15,7 +15,8 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+        name = "evaluate" if cmd_name == "eval" else cmd_name  # of the module and of the function in it
+        return getattr(import_module(f"{__name__}.{name}"), name) if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

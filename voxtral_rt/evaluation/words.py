@@ -44,7 +44,8 @@ class Whisper:
             network.set_attn_implementation("by_products")
         self._head = network.proj_out.weight.detach().to(device)  # stays float32: rounded logits tie
         self._network = network.model.to(device, torch.bfloat16 if fast else torch.float32).eval()
-        self._settings = settings = network.generation_config
+        settings: Any = network.generation_config  # its class does not declare Whisper's fields
+        self._settings = settings
         languages = getattr(settings, "lang_to_id", None) or {}  # none in a model for English alone
         if f"<|{language}|>" not in (languages or ["<|en|>"]):
             raise InvalidOptionError(f"{model} does not know the language {language!r}. Give a code such as en.")

@@ -66,7 +66,9 @@ def texts(held_out: set[str], seed: int = 0) -> Iterator[str]:
     def clauses(source: Iterator[str]) -> str:
         text, length = next(source), rng.randint(10, LONGEST)
         while len(text) < length - 20:
-            text += rng.choices([", ", " and ", ", but ", " ", ". ", "; ", ": ", "? "], [5, 3, 1, 5, 2, 0.3, 0.3, 0.4])[0]
+            text += rng.choices([", ", " and ", ", but ", " ", ". ", "; ", ": ", "? "], [5, 3, 1, 5, 2, 0.3, 0.3, 0.4])[
+                0
+            ]
             text += next(source)
         return text + rng.choices([".", "?", "!", ",", ""], [14, 2, 1, 1.5, 1])[0]
 

@@ -21,7 +21,7 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 class BackboneSizes(Section, frozen=True, kw_only=True):
-    dim: Size = 256
+    dim: Annotated[int, msgspec.Meta(gt=0, multiple_of=2)] = 256
     n_layers: Size = 8
     hidden_dim: Size = 640
     head_dim: Annotated[int, msgspec.Meta(gt=0, multiple_of=2)] = 32
@@ -31,7 +31,7 @@ class BackboneSizes(Section, frozen=True, kw_only=True):
 
 
 class FlowSizes(Section, frozen=True, kw_only=True):
-    dim: Annotated[int, msgspec.Meta(gt=0, multiple_of=2)] = 192
+    dim: Size | None = None
     n_layers: Size = 2
     hidden_dim: Size = 384
     head_dim: Size = 32
@@ -106,6 +106,14 @@ class DpoSettings(Schedule, frozen=True, kw_only=True):
     pretraining_weight: Amount = 1.0
 
 
+class GuidedSettings(Section, frozen=True, kw_only=True):
+    slowing: Annotated[float, msgspec.Meta(ge=0.5, le=2)] = 1.0  # of the speech that the model learns
+    shifted_share: Share = 0.5
+    spliced_share: Share = 0.6
+    temperature: Share = 0.6  # 1: the flow head learns the whole spread of the acoustic values
+    monotones: dict[str, tuple[str, Positive]] = {}  # more presets: a speaker, and the hertz at which it stays
+
+
 class Card(Section, frozen=True, kw_only=True):
     """What the checkpoint says of itself, in the `voxtral_rt` block of its `params.json`."""
 
@@ -124,6 +132,7 @@ class Settings(Section, frozen=True, kw_only=True):
     codec: CodecSettings = CodecSettings()
     tts: TtsSettings = TtsSettings()
     dpo: DpoSettings = DpoSettings()
+    guided: GuidedSettings | None = None
 
 
 def read_settings(path: Path | None) -> Settings:

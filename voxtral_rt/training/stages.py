@@ -8,6 +8,8 @@ from voxtral_rt.engine.devices import choose_device
 from voxtral_rt.errors import TrainingError
 from voxtral_rt.model.checkpoint import PARAMS_FILE, TOKENIZER_FILE, VOICE_FOLDER, WEIGHTS_FILE, Checkpoint
 from voxtral_rt.training import codec, dpo, pretraining
+from voxtral_rt.training.guided import codec as guided_codec
+from voxtral_rt.training.guided import tts as guided_tts
 from voxtral_rt.training.job import WORK_FOLDER, Job
 from voxtral_rt.training.loop import say
 from voxtral_rt.training.settings import Settings
@@ -39,12 +41,10 @@ def run(stage: str, data: Path, start: str | None, out: Path, settings: Settings
 
 
 def _dispatch(job: Job) -> None:
-    if job.stage == "codec":
-        codec.run(job)
-    elif job.stage == "tts":
-        pretraining.run(job)
+    if job.settings.guided:
+        {"codec": guided_codec.run, "tts": guided_tts.run, "dpo": guided_tts.run_dpo}[job.stage](job)
     else:
-        dpo.run(job)
+        {"codec": codec.run, "tts": pretraining.run, "dpo": dpo.run}[job.stage](job)
 
 
 def _start_folder(start: str) -> Path:

@@ -44,7 +44,9 @@ def analyse(samples: Tensor) -> Tensor:
     power[:, :margin] += power.gather(1, below) * voicing[:, None] * (below > 0)
     total = F.pad(power[None], (margin, 0), "reflect")[0].double().cumsum(1)
     edges = bins + margin - 0.5 + torch.stack([spacing, -spacing]) / 2
-    upper, lower = (torch.lerp(total.gather(1, e.long()), total.gather(1, e.long() + 1), e.frac().double()) for e in edges)
+    upper, lower = (
+        torch.lerp(total.gather(1, e.long()), total.gather(1, e.long() + 1), e.frac().double()) for e in edges
+    )
     bands = ((upper - lower).float() / spacing) @ _band_means(len(bins))
     return torch.cat([bands.clamp_min(1e-12).log() / 2, voicing[:, None], pitch.log()[:, None]], 1)
 

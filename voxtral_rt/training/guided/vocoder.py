@@ -13,8 +13,9 @@ from torch import Tensor
 from voxtral_rt.messages import SAMPLE_RATE
 from voxtral_rt.model.params import CodecParams
 from voxtral_rt.training.guided.analysis import BANDS, HOP, TOP_HZ, interpolation
-from voxtral_rt.training.guided.latents import COMPONENTS, FILTER, HOPS, LEVELS, PITCHES_HZ, Latents
-from voxtral_rt.training.guided.wiring import FAINT, ONE, SHARP, Wiring
+from voxtral_rt.training.guided.latents import COMPONENTS, HOPS, LEVELS, PITCHES_HZ, Latents
+from voxtral_rt.training.guided.wiring import ONE, SHARP, Units, Wiring
+from voxtral_rt.training.parameters import Parameters
 
 _BIN_HZ = SAMPLE_RATE / 2 / HOP
 _BINS, _VOICED_BINS, _SINE_BINS = round(TOP_HZ / _BIN_HZ), 88, 32
@@ -24,19 +25,21 @@ _VOICED = torch.cat([torch.arange(_VOICED_BINS), _BINS + torch.arange(_SINE_BINS
 # Channels. The filter rows of a position fill the last ones.
 _PITCH, _PLACE = 1, 1 + LEVELS
 _PULSES = _PLACE + HOPS
+_FAINT = 2.0**-12  # a norm divides by sqrt(mean square + 0.01), so it is linear on a stream of this size
 _LOUD = 2.0**14  # the spectrum is written over the other channels, this much louder
 _LOUDEST = 6.0  # the greatest height of a band, whatever the codes
 # Well under zero, -silu is near an exponential: exp(h) is about -_GAIN * silu(_GATE_ZERO + _GATE_SLOPE * h).
 _GATE_ZERO, _GATE_SLOPE, _GAIN = -11.5, 1.14, 8_300.0
 
 
-def build_decoder(wiring: Wiring, params: CodecParams, latents: Latents) -> None:
+def build_decoder(parameters: Parameters, params: CodecParams, latents: Latents) -> None:
     """The first dimension of every semantic code must be 1, or 0 for digital silence."""
+    wiring = Wiring(parameters, params, _FAINT, torch.full([WIDTH], params.norm_eps**0.5 / _FAINT))
     channel, values = wiring.channel, params.semantic_dim + 1
     first = torch.zeros(WIDTH, params.semantic_dim + params.acoustic_dim, 2)
     first[ONE, 0, 1], first[_PLACE, values - 1, 1] = 1, LEVELS // 2
     first[-2 * COMPONENTS : -COMPONENTS, values:, 1] = first[-COMPONENTS:, values:, 0] = torch.eye(COMPONENTS)
-    wiring.convolution("decoder_blocks.0", first * FAINT)
+    wiring.convolution("decoder_blocks.0", first * _FAINT)
     wiring.block("decoder_blocks.1.layers.0", *_pitch_levels(wiring, channel[_PLACE]))
     rows = latents.inverse.T @ channel[-2 * COMPONENTS :] + latents.mean[:, None] * channel[ONE]
     places = channel[ONE, None]
@@ -54,10 +57,10 @@ def build_decoder(wiring: Wiring, params: CodecParams, latents: Latents) -> None
     wiring.block("decoder_blocks.7.layers.1", *_filters(wiring, rows, places, latents.log_floor))
     output = torch.zeros(HOP, WIDTH, params.patch_proj_kernel_size)
     output[..., -1], output[..., -2] = _transform().T.chunk(2)
-    wiring.convolution("output_proj", output / (FAINT * _LOUD))
+    wiring.convolution("output_proj", output / (_FAINT * _LOUD))
 
 
-def _pitch_levels(wiring: Wiring, pitch: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+def _pitch_levels(wiring: Wiring, pitch: Tensor) -> list[Units]:
     """A channel for each level, as second differences of ramps. They rise away from the middle, to stay small."""
     middle, one = LEVELS // 2, wiring.channel[ONE]
     groups = [(SHARP * one[None], one / SHARP, wiring.channel[_PITCH + middle])]
@@ -77,7 +80,7 @@ def _transform() -> Tensor:
     return torch.cat([angles.cos(), angles[:_SINE_BINS].sin()]) * (math.pi * times / (2 * HOP)).sin() * (2 / HOP) ** 0.5
 
 
-def _pulse_table(wiring: Wiring, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _pulse_table(wiring: Wiring, places: Tensor) -> Units:
     """A unit for each pitch and place. Pulse trains have the power density of unit noise."""
     # Every train has a pulse in the middle of the frame's first patch, where one frame fades into the next.
     seconds = (torch.arange(HOPS * HOP + HOP).double() - HOP / 2) / SAMPLE_RATE
@@ -94,7 +97,7 @@ def _pulse_table(wiring: Wiring, places: Tensor) -> tuple[Tensor, Tensor, Tensor
     return *wiring.ramps(keys.flatten(0, 1), 0.125), table / 0.875
 
 
-def _limits(wiring: Wiring, row: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+def _limits(wiring: Wiring, row: Tensor) -> list[Units]:
     """Take the floor off each band and cap it, and keep the voicing within 0 and 1 with a steeper rise."""
     heights, voicing = row[:BANDS], row[BANDS:]
     return [
@@ -105,7 +108,7 @@ def _limits(wiring: Wiring, row: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
     ]
 
 
-def _filters(wiring: Wiring, row: Tensor, places: Tensor, log_floor: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+def _filters(wiring: Wiring, row: Tensor, places: Tensor, log_floor: Tensor) -> list[Units]:
     one = wiring.channel[ONE]
     voicing = (row[BANDS] - 0.125 * one) / 0.625
     hertz = (torch.arange(WIDTH) % _BINS + 0.5) * _BIN_HZ
@@ -116,7 +119,7 @@ def _filters(wiring: Wiring, row: Tensor, places: Tensor, log_floor: Tensor) -> 
     noise = torch.randn(_BINS, HOPS, generator=torch.Generator().manual_seed(0))
     noise = torch.nn.functional.normalize(noise) * HOPS**0.5
 
-    def units(bins: Tensor, log_gains: Tensor, source: Tensor, gains: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def units(bins: Tensor, log_gains: Tensor, source: Tensor, gains: Tensor) -> Units:
         gates = _GATE_ZERO * one + _GATE_SLOPE * (heights[bins] + log_gains)
         return gates, source, wiring.channel[bins] * (-_GAIN * _LOUD * floors * gains)[bins, None]
 

@@ -1,39 +1,46 @@
 """Setting a codec's layers by hand.
 
-The codec has no biases, so channel `ONE` carries a constant. Its norms divide by `sqrt(mean square + 0.01)`, so they
-are linear on a stream as faint as `FAINT`. A feed-forward unit is then `silu(gate) * up` of two chosen linear forms:
-a ramp if `up` is the constant, a product otherwise. The numbers here are all in units of `FAINT`.
+The codec has no biases, so channel `ONE` carries a constant. Where a block's norm can be kept linear, a feed-forward
+unit is `silu(gate) * up` of two chosen linear forms: a ramp if `up` is the constant, and a product otherwise.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from voxtral_rt.model.params import CodecParams
 from voxtral_rt.training.parameters import CODEC, Parameters
 
-ONE, FAINT = 0, 2.0**-12
+ONE = 0
 SHARP = 32  # silu(SHARP * x) / SHARP is a ramp
+
+Units = tuple[Tensor, Tensor, Tensor]  # gates [U, D], ups and where they add, each [U, D] or [D]
 
 
 class Wiring:
-    def __init__(self, parameters: Parameters, params: CodecParams) -> None:
-        self._parameters, self._params = parameters, params
+    def __init__(self, parameters: Parameters, params: CodecParams, unit: float, norm: Tensor) -> None:
+        """A value of 1 is `unit` in the residual stream, and the norm weights `norm` [D] give the 1 back."""
+        self._parameters, self._params, self._unit, self._norm = parameters, params, unit, norm
         self.channel = torch.eye(params.dim)  # row i is the linear form that reads channel i
 
     def convolution(self, name: str, taps: Tensor) -> None:
-        gains = taps.norm(dim=(1, 2), keepdim=True)
-        self._set(f"{name}.conv.parametrizations.weight.original0", gains)
-        self._set(f"{name}.conv.parametrizations.weight.original1", torch.where(gains > 0, taps / gains, 1))
+        for part, value in weight_norm(taps).items():
+            self._set(f"{name}.{part}", value)
 
-    def block(self, name: str, *groups: tuple[Tensor, Tensor, Tensor], linear: bool = True) -> None:
-        """A block without attention. Each group of U units is its gates [U, D], its ups and where they add [U, D]."""
-        params, width = self._params, self._params.dim
-        units = [torch.cat([group[part].expand_as(group[0]) for group in groups] + [torch.zeros(0, width)]) for part in range(3)]
-        gates, ups, downs = (torch.nn.functional.pad(part, (0, 0, 0, params.hidden_dim - len(part))) for part in units)
-        for tensor, value in {"w1": gates, "w3": ups, "w2": downs.T}.items():
-            self._set(f"{name}.feed_forward.{tensor}.weight", value)
-        self._set(f"{name}.ffn_norm.weight", torch.full([width], params.norm_eps**0.5 / FAINT if linear else 1.0))
-        self._set(f"{name}.ffn_scale", torch.full([width], FAINT))
+    def block(self, name: str, *groups: Units, norm: Tensor | None = None) -> None:
+        """Without attention. With no units it passes its input on."""
+        width, hidden = self._params.dim, self._params.hidden_dim
+        gates, ups, downs = (
+            torch.cat([torch.zeros(0, width), *(group[part].expand_as(group[0]) for group in groups)])
+            for part in range(3)
+        )
+        spare = (0, 0, 0, hidden - len(gates))
+        assert len(gates) <= hidden
+        self._set(f"{name}.feed_forward.w1.weight", F.pad(gates, spare))
+        self._set(f"{name}.feed_forward.w3.weight", F.pad(ups, spare))
+        self._set(f"{name}.feed_forward.w2.weight", F.pad(downs, spare).T)
+        self._set(f"{name}.ffn_norm.weight", self._norm if norm is None else norm)
+        self._set(f"{name}.ffn_scale", torch.full([width], self._unit))
         self._set(f"{name}.attention_scale", torch.zeros(width))
 
     def ramps(self, forms: Tensor, knees: Tensor | float, sharpness: float = SHARP) -> tuple[Tensor, Tensor]:
@@ -43,3 +50,10 @@ class Wiring:
 
     def _set(self, name: str, value: Tensor) -> None:
         self._parameters.set(CODEC + name, value)
+
+
+def weight_norm(taps: Tensor) -> dict[str, Tensor]:
+    """The two tensors that store a convolution, by their names under it."""
+    gains = taps.norm(dim=(1, 2), keepdim=True)
+    direction = torch.where(gains > 0, taps / gains.clamp_min(1e-30), 1)
+    return {"conv.parametrizations.weight.original0": gains, "conv.parametrizations.weight.original1": direction}

@@ -1,0 +1,163 @@
+"""Guided `train tts`: the paper's two losses, and four more that show a small backbone what to learn first."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from voxtral_rt.errors import InvalidOptionError
+from voxtral_rt.model.checkpoint import WEIGHTS_FILE
+from voxtral_rt.model.params import CODE_OFFSET, Params, padded_rows
+from voxtral_rt.training import dpo
+from voxtral_rt.training.export import export
+from voxtral_rt.training.guided.codec import with_codec
+from voxtral_rt.training.guided.examples import Examples, Hints
+from voxtral_rt.training.guided.guide import SEMANTIC_CODES, Guide
+from voxtral_rt.training.guided.latents import COMPONENTS, LEVELS
+from voxtral_rt.training.job import Job
+from voxtral_rt.training.loop import train
+from voxtral_rt.training.ops import SequenceOps
+from voxtral_rt.training.parameters import AUDIO_TABLE, CODEC, Parameters
+from voxtral_rt.training.tts import CONDITION_DROPOUT, Batch, Speaker, collate, weighted_mean
+
+_LOOKAHEAD = 2  # characters, from one guided head to the next. Attention is causal, and spelling looks ahead
+_SPELLED = 6  # a character's value predicts its own phone and those of the five before it
+_FLOW_SHARE = 0.4  # of the frames
+# The pitch, and the components from the first, which moves the spectrum most, to the last.
+_IMPORTANCE = torch.cat([torch.tensor([8.0]), torch.arange(2.0, COMPONENTS + 2) ** -0.6 * 4])
+
+
+def run(job: Job) -> None:
+    settings = job.settings.guided
+    assert job.start and settings
+    guide, layout = Guide.read(job.start), with_codec(job.settings.sizes)
+    identity = job.identity(layout, **{"--from": guide.digest})  # the encoder may go on learning meanwhile
+    if unknown := {speaker for speaker, _ in settings.monotones.values()} - {row.speaker for row in job.utterances}:
+        raise InvalidOptionError(f"guided.monotones names the speaker {min(unknown)!r}, who is not in the corpus.")
+    guide.write(job.out)
+    examples, params = Examples(job, guide, settings), layout.params
+    parameters = Parameters(job.device, job.settings.precision, job.settings.tts.seed)
+    parameters.derive(AUDIO_TABLE, lambda: _audio_table(parameters, params))
+
+    def losses(step: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        drawn, hints = examples.draw(rng)
+        batch, watcher = collate(drawn, layout, job.device), _Watcher(params)
+        speaker = Speaker(parameters.weights(), params, watcher)
+        hidden = batch.at_frames(speaker.hidden_states(batch))
+        return {
+            "semantic": 0.5 * weighted_mean(speaker.semantic_errors(hidden, batch.targets), batch.weights),
+            **_acoustic_losses(parameters, speaker, batch, hidden, hints, settings.temperature),
+            **_alignment_losses(parameters, watcher, batch, hidden, hints),
+        }
+
+    train(parameters, losses, job.settings.tts, job.state, identity)
+    parameters.load(job.start / WEIGHTS_FILE, CODEC)
+    export(job.out, layout.with_card(job.settings.card), parameters, examples.presets())
+
+
+def run_dpo(job: Job) -> None:
+    """The pretraining loss that DPO mixes in must see the codes that the model learned, not the encoder's."""
+    assert job.start and job.settings.guided
+    examples, layout = Examples(job, Guide.read(job.start), job.settings.guided), with_codec(job.settings.sizes)
+    dpo.run(job, lambda speaker, rng: speaker.losses(collate(examples.draw(rng)[0], layout, job.device)))
+
+
+class _Watcher(SequenceOps):
+    """Keeps the queries, keys and values of two layers: one that finds its place in the text, and one that reads on."""
+
+    def __init__(self, params: Params) -> None:
+        super().__init__(params)
+        self.finding, self.reading = params.n_layers // 3, params.n_layers * 2 // 3
+        self.seen: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
+
+    def attend(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        self.seen[layer] = (queries, keys, values)
+        return super().attend(layer, queries, keys, values)
+
+
+def _audio_table(parameters: Parameters, params: Params) -> Tensor:
+    """A component's embedding is linear in its level. Each pitch also has a row of its own."""
+    width, size = params.dim, params.dim**0.5
+    levels = F.pad(torch.linspace(-1, 1, LEVELS, device=parameters.device), (CODE_OFFSET, 0))
+    slopes = parameters.extra("slopes", COMPONENTS + 1, width) * (
+        0.4 * size * _IMPORTANCE.to(levels.device)[:, None] ** 0.5
+    )
+    acoustic = (levels[:, None] * slopes[:, None]).flatten(0, 1)
+    own = parameters.extra("codes", SEMANTIC_CODES + LEVELS + 2 * CODE_OFFSET, width) * (0.5 * size)
+    table = torch.cat([own[: SEMANTIC_CODES + CODE_OFFSET], acoustic])
+    table = table + F.pad(
+        own[SEMANTIC_CODES + CODE_OFFSET :] / 4, (0, 0, SEMANTIC_CODES + CODE_OFFSET, len(acoustic) - len(levels))
+    )
+    return F.pad(table, (0, 0, 0, padded_rows(len(table)) - len(table)))
+
+
+def _joined(hints: list[Hints], part: str, device: torch.device) -> Tensor:
+    return torch.cat([getattr(own, part) for own in hints]).to(device)
+
+
+def _head(parameters: Parameters, name: str, x: Tensor, outputs: int) -> Tensor:
+    dtype = parameters.weights().dtype
+    return F.linear(x.to(dtype), parameters.extra(name, outputs, x.shape[1], fill=0.0).to(dtype)).float()
+
+
+def _acoustic_losses(
+    parameters: Parameters, speaker: Speaker, batch: Batch, hidden: Tensor, hints: list[Hints], temperature: float
+) -> dict[str, Tensor]:
+    """The flow head aims between the true values and their regression, since a small model's doubt is only noise."""
+    values, weights = _joined(hints, "values", hidden.device), batch.weights * batch.spoken
+    importance = _IMPORTANCE.to(hidden.device)
+    expected = _head(parameters, "values", hidden, values.shape[1]) / 4
+    errors = (expected - values).square()
+    chosen = ((torch.rand_like(weights) < _FLOW_SHARE) & batch.spoken).nonzero()[:, 0]
+    aims = torch.lerp(expected.detach(), values, temperature)[chosen]
+    (times, dice), noise = torch.rand(2, len(chosen), device=hidden.device), torch.randn_like(aims)
+    condition = hidden[chosen] * (dice >= CONDITION_DROPOUT)[:, None]
+    times = times * 15 / 16  # no solver of up to 16 steps asks about a later time
+    velocity = speaker.flow.velocity(speaker.ops, torch.lerp(noise, aims, times[:, None]), times, condition)
+    return {
+        "flow": weighted_mean(((velocity - (aims - noise)).square() * importance).mean(1), weights[chosen]),
+        "regression": 12 * weighted_mean((errors * importance).mean(1), weights),
+        "pitch error": weighted_mean(errors[:, 0].detach(), weights).sqrt(),
+    }
+
+
+def _alignment_losses(
+    parameters: Parameters, watcher: _Watcher, batch: Batch, hidden: Tensor, hints: list[Hints]
+) -> dict[str, Tensor]:
+    device, length = hidden.device, batch.tokens.shape[1]
+    phones, characters = _joined(hints, "phones", device), _joined(hints, "characters", device)
+    guesses = _head(parameters, "phones", hidden, phones.shape[1] * SEMANTIC_CODES).view(-1, SEMANTIC_CODES)
+
+    text_starts, frame_starts = (torch.tensor(at, device=device) for at in (batch.text_starts, batch.frame_starts))
+    before = (
+        characters.roll(1)
+        * (batch.owners == batch.owners.roll(1))
+        * (batch.positions % length > frame_starts[batch.owners])
+    )
+    misses = []
+    for layer, aimed, heads in ((watcher.finding, before, 1), (watcher.reading, characters, 3)):
+        queries, keys, _ = watcher.seen[layer]
+        keys = keys[:, :heads]
+        queries = queries[:, :: queries.shape[1] // watcher.seen[layer][1].shape[1]][:, :heads]
+        scores = (
+            batch.at_frames((queries @ keys.mT).transpose(1, 2)).float() * queries.shape[3] ** -0.5
+        )  # [F, heads, L]
+        scores = scores.masked_fill(
+            torch.arange(length, device=device) > batch.positions[:, None, None] % length, -torch.inf
+        )
+        aims = (text_starts[batch.owners] + aimed)[:, None] + _LOOKAHEAD * torch.arange(keys.shape[1], device=device)
+        near = aims.minimum(frame_starts[batch.owners, None] - 1)[..., None] + torch.arange(-1, 2, device=device)
+        misses.append(-scores.log_softmax(2).gather(2, near).logsumexp(2))
+
+    spelled = torch.cat([F.pad(own.spelled, (_SPELLED - 1, 2), value=-100).unfold(0, _SPELLED, 1) for own in hints])
+    starts = [row * length + start for row, start in enumerate(batch.text_starts)]
+    text = torch.cat(
+        [torch.arange(start, start + len(own.spelled) + 2) for start, own in zip(starts, hints, strict=True)]
+    )
+    read = watcher.seen[watcher.reading][2].transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, text.to(device))
+    spelling = _head(parameters, "spelling", read, _SPELLED * SEMANTIC_CODES).view(-1, SEMANTIC_CODES)
+    return {
+        "phones": 0.5 * F.cross_entropy(guesses, phones.flatten()),
+        "attention": 0.25 * torch.cat(misses, 1).mean(),
+        "spelling": 0.4 * F.cross_entropy(spelling, spelled.flatten().to(device)),
+    }

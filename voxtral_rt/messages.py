@@ -16,6 +16,7 @@ import msgspec
 SAMPLE_RATE = 24_000
 FRAME_SAMPLES = 1_920
 FRAME_SECONDS = FRAME_SAMPLES / SAMPLE_RATE
+MAX_VOICE_ROWS = 376  # of a voice that is not a preset: 30 s, and END
 LENGTH = struct.Struct("<I")
 
 Precision = Literal["auto", "float32", "bfloat16", "int8", "fp8"]
@@ -29,18 +30,25 @@ class EngineConfig(msgspec.Struct, frozen=True, kw_only=True):
     acceleration: Acceleration = "graphs"  # on a GPU: fused kernels inside CUDA graphs, kernels alone, plain PyTorch
     flow_steps: int | None = None  # None: the checkpoint's own
     max_streams: int | None = None  # None: what timing at warm-up says the device can hold
+    custom_voices: bool = False  # set memory aside for voices that are not presets
+
+
+class VoiceData(msgspec.Struct, frozen=True, array_like=True):
+    frames: bytes  # int32 codes [rows, 37]; or, if `embedded`, float32 [rows, dim]
+    embedded: bool
 
 
 class Open(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """Ask for admission. A live stream beyond `max_streams` fails at once; a file job waits for room instead."""
 
     stream: int
-    voice: str
+    voice: str  # a preset's name, or the key of a voice that this connection has brought
     allowed_frames: int  # as in `Allow`
     cfg: float = 1.2
     noise_scale: float = 1.0
     live: bool = True
     frame_seconds: float = FRAME_SECONDS  # how long the listener takes to hear one frame, for its deadline
+    data: VoiceData | None = None  # brings the voice, which is kept until `Forget`, even if this stream is refused
 
 
 class Speak(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -75,11 +83,17 @@ class Close(msgspec.Struct, frozen=True, tag=True, array_like=True):
     stream: int
 
 
+class Forget(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    """This connection will bring the voice again if it needs it. Streams that have it are not affected."""
+
+    voice: str
+
+
 class AskStats(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """The next report to this connection carries `stats`. It is sent even when the engine is idle."""
 
 
-Command = Open | Speak | Allow | Trimmed | Close | AskStats
+Command = Open | Speak | Allow | Trimmed | Close | Forget | AskStats
 
 
 class Failure(msgspec.Struct, frozen=True):

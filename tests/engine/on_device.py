@@ -20,7 +20,7 @@ from tests.engine.harness import (
     load,
     relative_error,
 )
-from tests.engine.schedules import check_random_schedule
+from tests.engine.schedules import TWO_PLACES, check_random_schedule, check_voices_come_and_go
 from voxtral_rt.engine.devices import choose_device
 from voxtral_rt.engine.selfcheck import self_check
 from voxtral_rt.messages import FRAME_SAMPLES, Allow
@@ -132,6 +132,10 @@ def check_graphed_overlapped_streams_equal_serial_ones(device):
         check_random_schedule(Driver(load(FIXTURE, "float32", device), ops=FusedOps(), capture=True), seed)
 
 
+def check_voices_loaded_under_graphs(device):
+    check_voices_come_and_go(Driver(load(FIXTURE, "float32", device), TWO_PLACES, FusedOps(), capture=True))
+
+
 KERNELS = [
     check_row_kernels_match_their_twins,
     check_paged_attention_matches_its_twin,
@@ -143,6 +147,7 @@ ALL = [
     check_the_self_check_passes,
     check_fp8_products_are_close,
     check_graphed_overlapped_streams_equal_serial_ones,
+    check_voices_loaded_under_graphs,
 ]
 
 if __name__ == "__main__":  # DEVICE [CHECK ...]

@@ -1,14 +1,17 @@
 """A seeded storm of joins, cancels and slow readers, checked against each segment made alone in a fresh CPU engine."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tests.engine.harness import PLENTY, Driver, relative_error
-from voxtral_rt.messages import Allow, Close, Open
+from tests.engine.harness import LIMITS, PLENTY, Driver, load, relative_error
+from voxtral_rt.messages import Allow, Close, Forget, Open, Speak
+from voxtral_rt.model.voice import Voice, prefix_tokens
 
 VOICES = ["casual_male", "fr_female", "neutral_female"]
+TWO_PLACES = replace(LIMITS, voice_places=2)
+TEXT = [36, 100, 150, 200, 35, 25]
 
 
 @dataclass
@@ -66,3 +69,37 @@ def check_random_schedule(driver, seed, turn_count=12):
             assert (len(found), driver.ends[stream]) == (len(wanted), [truncated for _, truncated in references])
         if found:
             assert relative_error(np.array(found), np.array(wanted[: len(found)])) < 1e-4
+
+
+def copy_of(preset):
+    """The rows of a preset, as a voice that a front end brings."""
+    networks = load()
+    rows = networks.voice_rows.split(list(networks.voice_lengths.values()))[VOICES.index(preset)]
+    return Voice.of(rows.numpy(), networks.params)
+
+
+def brought(stream, voice, frames=4, allowed=PLENTY, *, with_data=True, live=True):
+    request = Open(stream, voice.key, allowed, live=live, data=voice.data if with_data else None)
+    return request, Speak(stream, prefix_tokens(load().params, voice.rows) + TEXT, frames, 7, ignore_end=True)
+
+
+def check_voices_come_and_go(driver):
+    """Three voices take turns in two places, some dropped midway, while a preset's stream runs through it all."""
+    copies, rng = [copy_of(preset) for preset in VOICES], random.Random(0)
+    steady = [Open(99, VOICES[0], PLENTY), driver.segment(99, VOICES[0], TEXT, 40, 7)]
+    driver.send(*steady)
+    for stream in range(6):
+        driver.send(*brought(50 + stream, copies[(stream + 1) % 3]))
+        for _ in range(rng.randrange(3)):
+            driver.step()
+        driver.send(Close(50 + stream), *brought(stream, copies[stream % 3]), Forget(copies[stream % 3].key))
+        while not driver.ends[stream]:
+            driver.step()
+        driver.send(Close(stream))
+    driver.run()
+
+    assert not driver.failures
+    assert relative_error(driver.frames[99], alone(*steady)[0]) < 1e-4
+    for number, preset in enumerate(VOICES):
+        wanted, _ = alone(Open(0, preset, PLENTY), driver.segment(0, preset, TEXT, 4, 7))
+        assert max(relative_error(driver.frames[stream], wanted) for stream in (number, number + 3)) < 1e-4

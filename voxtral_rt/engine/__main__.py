@@ -6,29 +6,23 @@ It reads one packed `EngineConfig` from standard input, and answers on standard 
 
 import gc
 import os
-import signal
 import socket
 import sys
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import msgspec
-
+from voxtral_rt.children import become_child, read_request
 from voxtral_rt.errors import VoxtralError
-from voxtral_rt.messages import LENGTH, EngineConfig, Failure, StartFailed, pack
+from voxtral_rt.messages import EngineConfig, Failure, StartFailed, pack
 
 if TYPE_CHECKING:
     from voxtral_rt.engine.core import Engine
 
 
 def main(start: "Callable[[EngineConfig], Engine] | None" = None) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # sent to a whole service, while its server is still draining
-        signal.signal(number, signal.SIG_IGN)
-    answer = os.fdopen(os.dup(1), "wb", buffering=0)
-    os.dup2(2, 1)  # whatever a library prints must not reach the parent as a message
-    (length,) = LENGTH.unpack(sys.stdin.buffer.read(LENGTH.size))
-    config = msgspec.msgpack.decode(sys.stdin.buffer.read(length), type=EngineConfig)
+    answer = become_child()
+    config = read_request(EngineConfig)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages, which halves loading time

@@ -10,6 +10,7 @@ from voxtral_rt.engine.devices import GB, free_bytes
 from voxtral_rt.engine.pages import pages_for
 from voxtral_rt.engine.plan import PAGE_CELLS, SCRATCH, Limits, Plan
 from voxtral_rt.engine.runner import Runner
+from voxtral_rt.engine.voices import PLACE_CELLS
 from voxtral_rt.errors import DeviceError
 from voxtral_rt.messages import FRAME_SECONDS
 from voxtral_rt.model.networks import Networks
@@ -19,6 +20,8 @@ _UTILISATION = 0.6  # of the timed rate; the rest is for prefill, for building a
 _STREAM_CELLS = 1_536  # a 250-character segment run to its frame cap, in the language with the most tokens
 _POOLED_CELLS = 512  # the least that streams need on average, where they must share
 _GENEROUS_CACHE = 6 * GB  # on a CPU, below this every stream gets a whole context; untouched cells take no memory
+_CACHED_VOICES = 16  # at least, where memory allows, even if there are fewer streams
+_VOICE_SHARE = 8  # custom voices take at most one part in this many of the cache
 _WORKING_MEMORY = {"cpu": GB // 4, "cuda": 5 * GB // 2}  # activations, graphs and the self-check
 
 
@@ -62,11 +65,14 @@ def step_seconds(runner: Runner, plan: Plan) -> float:
     return time.perf_counter() - start
 
 
-def fit_memory(networks: Networks, limits: Limits, *, may_shrink: bool) -> Limits:
+def fit_memory(networks: Networks, limits: Limits, *, may_shrink: bool, custom_voices: bool = False) -> Limits:
     """Add the cache to `limits`. If memory is short, there are fewer streams, or else they share one pool of pages."""
     device, context, cell_bytes = networks.device, networks.params.context, networks.backbone.cell_bytes
     fixed_cells = sum(networks.voice_lengths.values()) + context  # the voices, and room for one longest segment
     room = free_bytes(device) - _WORKING_MEMORY[device.type] - fixed_cells * cell_bytes
+    place_bytes = PLACE_CELLS * (cell_bytes + 4 * networks.params.dim)
+    places = custom_voices * max(1, min(max(limits.slots - 1, _CACHED_VOICES), room // _VOICE_SHARE // place_bytes))
+    room -= places * place_bytes
     generous = device.type == "cpu" and limits.slots * context * cell_bytes <= min(room, _GENEROUS_CACHE)
     share, spare = context if generous else min(context, _STREAM_CELLS), context
     history_bytes = networks.codec.new_history(1).nbytes
@@ -88,4 +94,5 @@ def fit_memory(networks: Networks, limits: Limits, *, may_shrink: bool) -> Limit
         batch_rows=min(limits.batch_rows, live + files),
         stream_pages=pages_for(share),
         spare_pages=pages_for(spare),
+        voice_places=places,
     )

@@ -8,10 +8,11 @@ import torch
 
 from voxtral_rt.engine.lanes import Lane, new_lane
 from voxtral_rt.engine.noise import NoiseSource, seeded_noise
-from voxtral_rt.engine.pages import Pages, lay_out_prefixes
+from voxtral_rt.engine.pages import Pages, Prefix, lay_out_prefixes
 from voxtral_rt.engine.plan import Limits, Outcome
 from voxtral_rt.engine.runner import Flight, Runner
 from voxtral_rt.engine.scheduler import Scheduler, Stream
+from voxtral_rt.engine.voices import VoicePlaces
 from voxtral_rt.errors import (
     CheckpointError,
     GenerationError,
@@ -27,6 +28,7 @@ from voxtral_rt.messages import (
     Command,
     EngineStats,
     Failure,
+    Forget,
     Open,
     Report,
     SegmentEnd,
@@ -50,12 +52,14 @@ class Engine:
     ) -> None:
         self.limits, self._params = limits, networks.params
         self.prefixes = lay_out_prefixes(networks.params, networks.voice_lengths)
-        self._pages = Pages(limits, self.prefixes)
-        self.scheduler = Scheduler(networks.params, limits, self._pages, noise)
+        self._places = VoicePlaces(networks.params, limits, self.prefixes, len(networks.voice_rows))
+        self._pages = Pages(limits, self._places.end_cell)
+        self.scheduler = Scheduler(networks.params, limits, self._pages, self._places, noise)
         self.runner = Runner(networks, ops, limits, self._pages.cells, lane)
         self.self_checked = False
         self.idle = True  # `step` has nothing to do until another command comes
         self._streams: defaultdict[int, dict[int, Stream]] = defaultdict(dict)  # by client, then by id
+        self._brought: defaultdict[int, dict[str, Prefix]] = defaultdict(dict)  # by client, then by key
         self._reports: defaultdict[int, Report] = defaultdict(Report)
         self._flights: deque[Flight] = deque()
         self._busy_since: float | None = None
@@ -73,6 +77,8 @@ class Engine:
                     self.scheduler.allow(stream, command.frames)
             elif isinstance(command, AskStats):
                 self._reports[client].stats = self.stats()
+            elif isinstance(command, Forget):
+                self._brought[client].pop(command.voice, None)
             else:
                 try:
                     self._apply(client, command, now)
@@ -83,6 +89,7 @@ class Engine:
         self.submit(client, [Close(stream) for stream in self._streams[client]], now)
         del self._streams[client]
         self._reports.pop(client, None)
+        self._brought.pop(client, None)
 
     def step(self, now: float) -> dict[int, Report]:
         """Launch the next step. On a GPU it stays in flight while the one before it is collected."""
@@ -128,10 +135,18 @@ class Engine:
     def _open(self, client: int, request: Open, now: float) -> None:
         if request.stream in self._streams[client]:
             raise VoxtralError(f"Stream {request.stream} was opened twice.")
-        check_voice(request.voice, tuple(self.prefixes))
-        stream = Stream(client, request, self.prefixes[request.voice], request.allowed_frames)
+        brought = self._brought[client]
+        if request.data:
+            brought[request.voice] = self._places.prefix(request.voice, request.data)
+        if request.voice not in brought:
+            check_voice(request.voice, tuple(self.prefixes))
+        stream = Stream(
+            client, request, brought.get(request.voice) or self.prefixes[request.voice], request.allowed_frames
+        )
         if not self.scheduler.admit(stream, now):
             self._refusals += 1
+            if self.scheduler.live_count < self.limits.live_streams:
+                raise self._places.refusal()
             raise OverloadedError(
                 f"The engine is at its limit of {self.limits.live_streams} live turns (max_streams). Try again shortly."
             )

@@ -1,14 +1,15 @@
-"""Who owns which KV cells. The cache is: the scratch page, then every voice's prefix, then the pages of segments."""
+"""Who owns which KV cells. The cache is: the scratch page, the presets' prefixes, other voices' places, then pages."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from voxtral_rt.engine.plan import PAGE_CELLS, Ints, Limits
+from voxtral_rt.engine.plan import PAGE_CELLS, Floats, Ints, Limits
 from voxtral_rt.model.params import Params
+from voxtral_rt.model.voice import prefix_tokens
 
 
-@dataclass
+@dataclass(eq=False)
 class Prefix:
     """The start of every prompt in one voice. Its keys and values are computed once and shared."""
 
@@ -16,16 +17,20 @@ class Prefix:
     inputs: list[int]  # as `Backbone.embed_prompt` takes them
     cells: Ints
     computed: int = 0  # positions so far
+    source: Ints | Floats | None = None  # codes or rows to load first. A preset's rows are always on the device
+
+
+def prefix_at(params: Params, rows: int, first_row: int, first_cell: int) -> Prefix:
+    tokens = prefix_tokens(params, rows)
+    inputs = tokens[:-rows] + [~row for row in range(first_row, first_row + rows)]
+    return Prefix(tokens, inputs, np.arange(first_cell, first_cell + len(inputs), dtype=np.int32))
 
 
 def lay_out_prefixes(params: Params, voice_lengths: dict[str, int]) -> dict[str, Prefix]:
-    audio = params.multimodal.audio
-    head, prefixes, row, cell = [params.multimodal.bos_token_id, audio.begin_audio_token_id], {}, 0, PAGE_CELLS
+    prefixes, row, cell = {}, 0, PAGE_CELLS
     for name, length in voice_lengths.items():
-        inputs = head + [~index for index in range(row, row + length)]
-        cells = np.arange(cell, cell + len(inputs), dtype=np.int32)
-        prefixes[name] = Prefix(head + [audio.audio_token_id] * length, inputs, cells)
-        row, cell = row + length, cell + len(inputs)
+        prefixes[name] = prefix = prefix_at(params, length, row, cell)
+        row, cell = row + length, cell + len(prefix.cells)
     return prefixes
 
 
@@ -40,9 +45,9 @@ class Pages:
     like it: a stream that stalls while it holds pages never delays an ordinary one.
     """
 
-    def __init__(self, limits: Limits, prefixes: dict[str, Prefix]) -> None:
+    def __init__(self, limits: Limits, first_cell: int) -> None:
         self._share, self._spare = limits.stream_pages, limits.spare_pages
-        first = pages_for(PAGE_CELLS + sum(len(prefix.cells) for prefix in prefixes.values()))
+        first = pages_for(first_cell)
         self.total = (limits.slots - 1) * self._share + self._spare
         self.cells = (first + self.total) * PAGE_CELLS  # the size of the whole cache
         self._free = list(range(first + self.total - 1, first - 1, -1))  # a stack: memory already touched is reused

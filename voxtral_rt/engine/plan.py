@@ -22,6 +22,7 @@ class Limits:
     prefill_tiles: int  # in one step
     stream_pages: int  # what every stream can count on for a segment
     spare_pages: int  # shared by the segments that need more
+    voice_places: int = 0  # for voices that are not presets
 
     @property
     def slots(self) -> int:
@@ -30,7 +31,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Plan:
-    """In order: map new segments' cells, prefill, advance the backbone by a frame, sample and decode a frame."""
+    """In order: load voices, map new segments' cells, prefill, advance the backbone, sample and decode a frame."""
 
     mapped_slots: Ints  # [M]
     mapped_cells: Ints  # [M, context]
@@ -43,6 +44,7 @@ class Plan:
     may_end: NDArray[np.bool_]  # [B]
     cfg: Floats  # [B]
     noise: Floats  # [B, 36]
+    voices: tuple[tuple[int, Ints | Floats], ...] = ()  # a first row of the prompt's table, and codes or rows for it
 
 
 class Outcome(IntEnum):

@@ -14,7 +14,7 @@ from torch import Tensor
 from voxtral_rt.engine.lanes import Lane, Marker, new_lane
 from voxtral_rt.engine.plan import SCRATCH, TILE_TOKENS, Floats, Ints, Limits, Outcome, Plan
 from voxtral_rt.engine.stage import Stage
-from voxtral_rt.messages import FRAME_SAMPLES
+from voxtral_rt.messages import FRAME_SAMPLES, MAX_VOICE_ROWS
 from voxtral_rt.model.networks import Networks
 from voxtral_rt.model.ops import Ops, Tiles
 from voxtral_rt.model.params import CODE_OFFSET, END
@@ -45,7 +45,11 @@ class Runner:
         acoustic = params.multimodal.audio.n_acoustic_codebook
         self.model_lane, self.codec_lane = lane(device), lane(device)
 
-        # By slot. Stages write these in place: a captured graph would miss a rebound name.
+        # All of these are written in place: a captured graph would miss a rebound name.
+        presets = len(networks.voice_rows)
+        self.voice_rows = torch.empty(presets + limits.voice_places * MAX_VOICE_ROWS, params.dim, device=device)
+        self.voice_rows[:presets] = networks.voice_rows
+        # By slot.
         self.cache = networks.backbone.new_cache(cells)
         self.locations = torch.full((slots, params.context), SCRATCH, dtype=torch.int32, device=device)
         self.hidden = torch.zeros(slots, params.dim, device=device)
@@ -81,6 +85,7 @@ class Runner:
         flight, count = Flight(plan), len(plan.slots)
 
         def generate() -> None:
+            self._load_voices(plan)
             self.map_cells(plan)
             self.prefill.run(plan.prefill, plan.span)
             self.backbone.run(plan.advance, plan.span)
@@ -102,12 +107,18 @@ class Runner:
             slots, cells = (tensor.to(self.networks.device, non_blocking=True) for tensor in staged)
             self.locations[slots] = cells
 
+    def _load_voices(self, plan: Plan) -> None:
+        for row, source in plan.voices:
+            frames = self.model_lane.staged(source).to(self.networks.device, non_blocking=True)
+            rows = frames if frames.is_floating_point() else self.networks.backbone.embed_frames(frames)
+            self.voice_rows[row : row + len(rows)] = rows
+
     def _prefill(self, rows: Tensor, span: int) -> None:
         slots, first, used, targets = rows[:, :4].unbind(1)
         offsets = torch.arange(TILE_TOKENS, dtype=torch.int32, device=rows.device)
         positions = first[:, None] + torch.minimum(offsets, used[:, None] - 1)
         cells = self.locations[slots[:, None], positions].masked_fill(offsets >= used[:, None], SCRATCH)
-        x = self.networks.backbone.embed_prompt(rows[:, 4:].flatten(), self.networks.voice_rows)
+        x = self.networks.backbone.embed_prompt(rows[:, 4:].flatten(), self.voice_rows)
         tiles = Tiles(slots, positions, cells.flatten(), self.locations, span)
         hidden = self.networks.backbone(self._ops, x, tiles, self.cache)
         self.hidden[targets] = hidden[torch.arange(len(rows), device=rows.device) * TILE_TOKENS + used - 1]

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from voxtral_rt.engine.noise import NoiseSource
 from voxtral_rt.engine.pages import Pages, Prefix, cells_of
-from voxtral_rt.engine.plan import SCRATCH, TILE_TOKENS, Ints, Limits, Plan
+from voxtral_rt.engine.plan import SCRATCH, TILE_TOKENS, Floats, Ints, Limits, Plan
+from voxtral_rt.engine.voices import VoicePlaces
 from voxtral_rt.messages import Open, Speak
 from voxtral_rt.model.params import Params
 
@@ -37,8 +38,8 @@ class Stream:
 
 
 class Scheduler:
-    def __init__(self, params: Params, limits: Limits, pages: Pages, noise: NoiseSource) -> None:
-        self._params, self._limits, self._pages, self._noise = params, limits, pages, noise
+    def __init__(self, params: Params, limits: Limits, pages: Pages, places: VoicePlaces, noise: NoiseSource) -> None:
+        self._params, self._limits, self._pages, self._places, self._noise = params, limits, pages, places, noise
         self.live_count = self.file_count = 0  # streams that hold a slot
         self.by_slot: dict[int, Stream] = {}
         self._free_slots = list(range(limits.slots - 1, SCRATCH, -1))
@@ -60,11 +61,11 @@ class Scheduler:
         self._seeds = np.zeros(count, np.uint64)
 
     def admit(self, stream: Stream, now: float) -> bool:
-        """False if a live stream must be refused. A file job waits for a slot instead."""
+        """False if a live stream must be refused. A file job waits instead, for a slot and for its voice's place."""
         if not stream.request.live:
             self._waiting_files[stream] = None
             self._seat_files(now)
-        elif self.live_count < self._limits.live_streams:
+        elif self.live_count < self._limits.live_streams and self._places.hold(stream.prefix):
             self.live_count += 1
             self._seat(stream, now)
         else:
@@ -99,6 +100,7 @@ class Scheduler:
             return
         self._stop_segment(stream)
         self._starting.pop(stream, None)
+        self._places.release(stream.prefix)
         del self.by_slot[stream.slot]
         self._free_slots.append(stream.slot)
         self.live_count -= stream.request.live
@@ -161,6 +163,7 @@ class Scheduler:
             may_end=self._may_end[slots] & (frames > 0),
             cfg=self._cfg[slots],
             noise=noise * self._noise_scales[slots, None],
+            voices=tuple(prefill.voices),
         )
 
     def _by_deadline(self, chosen: NDArray[np.bool_]) -> Ints:
@@ -176,6 +179,8 @@ class Scheduler:
                 continue
             prefix, prompt = stream.prefix, stream.segments[0].prompt
             if prefix.computed < len(prefix.inputs):
+                if prefix.source is not None and not prefix.computed:
+                    prefill.voices.append((~prefix.inputs[-len(prefix.source)], prefix.source))
                 # The text waits for a later step, where its arithmetic is the same as after a cached prefix.
                 prefix.computed = prefill.add(stream.slot, prefix.inputs, prefix.computed, room, is_prompt=False)
                 continue
@@ -204,8 +209,10 @@ class Scheduler:
         self._epochs[stream.slot] += 1
 
     def _seat_files(self, now: float) -> None:
-        while self._waiting_files and self.file_count < self._limits.file_streams:
-            stream = next(iter(self._waiting_files))
+        while self.file_count < self._limits.file_streams:
+            # One that waits for a place holds up no other: the streams that have the places may be waiting for those.
+            if not (stream := next((each for each in self._waiting_files if self._places.hold(each.prefix)), None)):
+                return
             del self._waiting_files[stream]
             self.file_count += 1
             self._seat(stream, now)
@@ -228,6 +235,7 @@ class _Prefill:
     mapped: dict[int, Ints] = field(default_factory=dict)
     tiles: list[list[int]] = field(default_factory=list)
     finished: list[int] = field(default_factory=list)  # slots whose prompt ends in this step
+    voices: list[tuple[int, Ints | Floats]] = field(default_factory=list)
     span: int = 0
 
     def add(self, slot: int, inputs: list[int], start: int, room: int, *, is_prompt: bool) -> int:

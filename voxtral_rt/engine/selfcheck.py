@@ -37,6 +37,7 @@ def _stage_errors(engine: Engine) -> dict[str, float]:
     lengths = _TEXT_LENGTHS[: engine.limits.batch_rows]
     share = pages_for(max(lengths) + _FRAMES) + 1
     limits = replace(engine.limits, live_streams=len(lengths), file_streams=0, stream_pages=share, spare_pages=0)
+    limits = replace(limits, voice_places=0)
     networks = copy(networks)
     networks.voice_lengths = {voice: networks.voice_lengths[voice]}
     reference = Engine(networks, Ops(), limits)  # its slots and cells also exist in the larger engine

@@ -27,7 +27,9 @@ def start_engine(config: EngineConfig) -> Engine:
     acceleration = config.acceleration if device.type == "cuda" else "none"
     try:
         ops = choose_ops(acceleration, device)
-        return warm_engine(load_networks(config, device, ops), ops, acceleration, config.max_streams)
+        return warm_engine(
+            load_networks(config, device, ops), ops, acceleration, config.max_streams, config.custom_voices
+        )
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
             raise DeviceError(f"Too little memory on {device} to load the model: {error}") from error
@@ -63,7 +65,9 @@ def load_networks(config: EngineConfig, device: torch.device, ops: Ops) -> Netwo
     return networks
 
 
-def warm_engine(networks: Networks, ops: Ops, acceleration: Acceleration, max_streams: int | None) -> Engine:
+def warm_engine(
+    networks: Networks, ops: Ops, acceleration: Acceleration, max_streams: int | None, custom_voices: bool = False
+) -> Engine:
     limits = capacity.batch_limits(networks.device)
     streams = max_streams or capacity.timed_streams(networks, ops, limits)
     if streams < 1:
@@ -72,7 +76,8 @@ def warm_engine(networks: Networks, ops: Ops, acceleration: Acceleration, max_st
             streams,
         )
     limits = replace(limits, live_streams=max(1, int(streams)))
-    engine = Engine(networks, ops, capacity.fit_memory(networks, limits, may_shrink=max_streams is None))
+    limits = capacity.fit_memory(networks, limits, may_shrink=max_streams is None, custom_voices=custom_voices)
+    engine = Engine(networks, ops, limits)
     on_cpu, small = networks.device.type == "cpu", networks.params.dim < _SMALL_WIDTH
     if acceleration == "graphs":
         engine.runner.capture()

@@ -13,6 +13,7 @@ RELEASED_REVISION = "b81be46c3777f88621676791b512bb01dc1cb970"
 MINI_FOLDER = Path(__file__).parent.parent / "mini"
 PARAMS_FILE, TOKENIZER_FILE, WEIGHTS_FILE = "params.json", "tekken.json", "consolidated.safetensors"
 VOICE_FOLDER = "voice_embedding"
+_NAMED_VOICES = 40  # in a message
 _MINI_HINT = "To try the small built-in model instead, use model='mini' (--model mini)."
 
 
@@ -46,7 +47,10 @@ class Checkpoint:
 
 def check_voice(voice: str, known: tuple[str, ...]) -> None:
     if voice not in known:
-        raise UnknownVoiceError(f"Unknown voice {voice!r:.80}. The voices are: {', '.join(known)}.")
+        more = f" and {len(known) - _NAMED_VOICES:,} more" if len(known) > _NAMED_VOICES else ""
+        raise UnknownVoiceError(
+            f"Unknown voice {voice!r:.80}. The voices are: {', '.join(known[:_NAMED_VOICES])}{more}."
+        )
 
 
 def read_abilities(model: str | os.PathLike[str]) -> Abilities:

@@ -5,11 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from voxtral_rt.errors import (
     CheckpointError,
+    ClipTooLargeError,
     DeviceError,
     EngineError,
+    EnrolmentError,
     GenerationError,
+    InvalidClipError,
     InvalidOptionError,
     InvalidTextError,
+    InvalidVoiceError,
     OutputError,
     OverloadedError,
     PlaybackError,
@@ -18,12 +22,14 @@ from voxtral_rt.errors import (
     TooManyTurnsError,
     UnknownVoiceError,
     UsageError,
+    VoiceExistsError,
+    VoiceStoreError,
     VoxtralError,
 )
 
 if TYPE_CHECKING:
     from voxtral_rt.audio.speaker import Speaker
-    from voxtral_rt.runtime import Runtime, SegmentTiming, VoxtralRuntime, WordTiming
+    from voxtral_rt.runtime import Runtime, SegmentTiming, VoiceInfo, VoxtralRuntime, WordTiming
     from voxtral_rt.session import (
         Audio,
         AudioChunk,
@@ -40,11 +46,15 @@ __all__ = [
     "Audio",
     "AudioChunk",
     "CheckpointError",
+    "ClipTooLargeError",
     "DeviceError",
     "EngineError",
+    "EnrolmentError",
     "GenerationError",
+    "InvalidClipError",
     "InvalidOptionError",
     "InvalidTextError",
+    "InvalidVoiceError",
     "Output",
     "OutputError",
     "OverloadedError",
@@ -61,6 +71,9 @@ __all__ = [
     "TooManyTurnsError",
     "UnknownVoiceError",
     "UsageError",
+    "VoiceExistsError",
+    "VoiceInfo",
+    "VoiceStoreError",
     "VoxtralError",
     "VoxtralRuntime",
     "VoxtralSession",

@@ -11,15 +11,24 @@ from voxtral_rt.errors import VoxtralError
 from voxtral_rt.runtime import SegmentTiming, WordTiming
 
 REALTIME_PATH = "/v1/audio/speech/realtime"
+VOICES_PATH = "/v1/audio/voices"
 RETRY_AFTER_SECONDS = 1
 _AUDIO_HEADER = struct.Struct("<IIB")  # offset, samples, length of the turn's id
 _STATUS_CODES = {
-    400: ("invalid_message", "invalid_option", "unknown_voice", "invalid_text", "text_too_long"),
+    400: (
+        "invalid_message",
+        "invalid_option",
+        "unknown_voice",
+        "invalid_text",
+        "text_too_long",
+        "invalid_voice",
+        "invalid_clip",
+    ),
     401: ("unauthorized",),
     403: ("forbidden",),
     408: ("idle_timeout",),
-    409: ("out_of_order", "not_interruptible"),
-    413: ("body_too_large",),
+    409: ("out_of_order", "not_interruptible", "voice_exists"),
+    413: ("body_too_large", "clip_too_large"),
     429: ("overloaded", "too_many_turns"),
     503: ("engine_unavailable", "shutting_down"),
 }
@@ -80,12 +89,13 @@ TextMessage = TextAppend | TextCommit | TextFlush
 ClientMessage = SessionUpdate | TurnStart | TextMessage | TextEnd | TurnCancel | TurnPlayed | Ping
 
 
-class SessionCreated(msgspec.Struct, frozen=True, tag="session.created"):
+class SessionCreated(msgspec.Struct, frozen=True, omit_defaults=True, tag="session.created"):
     session: dict[str, Any]
     voices: tuple[str, ...]
     languages: tuple[str, ...]
     formats: tuple[str, ...]
     limits: dict[str, int | float]
+    presets: tuple[str, ...] | None = None  # only where voices are stored: the others in `voices` may come and go
 
 
 class SessionUpdated(msgspec.Struct, frozen=True, tag="session.updated"):

@@ -1,6 +1,7 @@
 """Files that appear under their final name only when they are complete."""
 
 import contextlib
+import errno
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -43,8 +44,11 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 
 @contextlib.contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that replaces `path` when the block ends. After an exception, `path` is as it was."""
+def atomic_write(path: str | os.PathLike[str], *, replace: bool = True) -> Iterator[IO[bytes]]:
+    """A file that becomes `path` when the block ends. After an exception, `path` is as it was.
+
+    Without `replace`, a file that is there by then raises `FileExistsError`.
+    """
     check_writable(path)
     target = Path(path).resolve()  # write through a link rather than replace it
     partial = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
@@ -55,6 +59,11 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if not replace:
+            with contextlib.suppress(OSError):  # the name is taken, or this file system has no links
+                return os.link(partial, target)  # of two writers, only one succeeds
+            if target.exists():
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

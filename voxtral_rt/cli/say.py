@@ -1,9 +1,5 @@
 """`voxtral-rt say`."""
 
-import asyncio
-import signal
-import sys
-from collections.abc import Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +7,7 @@ import click
 from msgspec.structs import asdict
 
 from voxtral_rt.cli.inputs import read_lexicon, read_text
-from voxtral_rt.cli.shared import option, runtime_options
+from voxtral_rt.cli.shared import option, run_until_signalled, runtime_options
 from voxtral_rt.errors import InvalidOptionError, PlaybackError
 from voxtral_rt.model.checkpoint import read_abilities
 from voxtral_rt.options import MAX_TURN_CHARS, TurnOptions
@@ -32,6 +28,7 @@ _PATH = click.Path(path_type=Path, readable=False)
 @option("--srt", type=_PATH, help="Also write captions here.")
 @option("--dry-run", is_flag=True, help="Print the segments that would be spoken. Needs no weights.")
 @option("--voice", help="See `voxtral-rt voices list`.")
+@option("--ref-audio", type=click.Path(exists=True, dir_okay=False), help="Speak in the voice of this recording.")
 @option("--language", help="Such as en or fr. With it, numbers are put into words.")
 @option("--lexicon", type=click.Path(exists=True, dir_okay=False, path_type=Path), help='JSON: {"SQL": "sequel"}.')
 @option("--speed", default=_DEFAULTS.speed, help="From 0.5 to 2, at the same pitch.")
@@ -65,9 +62,9 @@ def say(
         return
     if not output and (format or srt):
         raise click.UsageError(f"--{'srt' if srt else 'format'} needs an output file: add -o FILE.")
-    paths = [Path(path).resolve() for path in (file, lexicon, output, srt) if path]
+    paths = [Path(path).resolve() for path in (file, lexicon, values["ref_audio"], output, srt) if path]
     if len(set(paths)) < len(paths):
-        raise InvalidOptionError("--file, --lexicon, --output and --srt must all be different files.")
+        raise InvalidOptionError("--file, --lexicon, --ref-audio, --output and --srt must all be different files.")
 
     result = _save(runtime, text, options, output, format, srt) if output else _play(runtime, text, options)
     if result.status == "truncated":
@@ -92,7 +89,7 @@ def _check(runtime: "VoxtralRuntime", text: str, options: TurnOptions) -> None:
     if options.raw and voice:
         from voxtral_rt.model.prompt import PromptEncoder
 
-        PromptEncoder(checkpoint).encode(text, voice)
+        PromptEncoder(checkpoint).encode(text, runtime.library.named(voice))
 
 
 def _save(
@@ -120,7 +117,7 @@ def _save(
 
                 return await save(session.say(text), file, srt, show)
 
-    result = _run(render())
+    result = run_until_signalled(render())
     click.echo(f"Wrote {result.played_seconds:.1f} s to {click.format_filename(output)}.", err=True)
     return result
 
@@ -139,27 +136,4 @@ def _play(runtime: "VoxtralRuntime", text: str, options: TurnOptions) -> "Speech
     except PlaybackError as error:
         raise PlaybackError(f"{error} For that, add -o speech.wav.") from None
     with speaker:
-        return _run(play(speaker))
-
-
-def _run(work: Coroutine[Any, Any, "SpeechResult"]) -> "SpeechResult":
-    """Run `work`. A signal cancels it, so that it removes its partial files and stops the engine."""
-    received: list[int] = []
-
-    async def until_signalled() -> "SpeechResult":
-        task = asyncio.ensure_future(work)
-
-        def stop(number: int) -> None:
-            received.append(number)
-            task.cancel()
-
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                asyncio.get_running_loop().add_signal_handler(number, stop, number)
-        return await task
-
-    try:
-        return asyncio.run(until_signalled())
-    except asyncio.CancelledError:
-        click.echo("Interrupted.", err=True)
-        sys.exit(128 + received[0])
+        return run_until_signalled(play(speaker))

@@ -1,7 +1,10 @@
 """Options that several commands take."""
 
+import asyncio
 import functools
-from collections.abc import Callable
+import signal
+import sys
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, get_args
 
 import click
@@ -10,6 +13,7 @@ from voxtral_rt.messages import Acceleration, Precision
 from voxtral_rt.model.checkpoint import RELEASED_MODEL
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 
 def option(*names: str, **settings: Any) -> Callable[[Command], Command]:
@@ -21,9 +25,11 @@ def option(*names: str, **settings: Any) -> Callable[[Command], Command]:
 
 
 model_option = option("--model", default=RELEASED_MODEL, help="A folder, a Hugging Face id, or mini (built in).")
-_RUNTIME_OPTIONS = {
+device_option = option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
+voice_dir_option = option("--voice-dir", type=click.Path(file_okay=False), help="The folder of stored voices.")
+RUNTIME_OPTIONS = {
     "model": model_option,
-    "device": option("--device", default="auto", help="auto, cpu, cuda or cuda:N."),
+    "device": device_option,
     "precision": option("--precision", type=click.Choice(get_args(Precision)), default="auto"),
     "acceleration": option(
         "--acceleration",
@@ -33,6 +39,7 @@ _RUNTIME_OPTIONS = {
     ),
     "flow_steps": option("--flow-steps", type=int, help="Solver steps for each frame.  [default: the model's own]"),
     "max_streams": option("--max-streams", type=int, help="Live turns at once.  [default: timed at the start]"),
+    "voice_dir": voice_dir_option,
 }
 
 
@@ -43,9 +50,32 @@ def runtime_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_runtime(*arguments: Any, **values: Any) -> None:
         from voxtral_rt.runtime import VoxtralRuntime
 
-        runtime = VoxtralRuntime(**{name: values.pop(name) for name in _RUNTIME_OPTIONS})
+        runtime = VoxtralRuntime(**{name: values.pop(name) for name in RUNTIME_OPTIONS})
         command(*arguments, runtime=runtime, **values)
 
-    for add_option in reversed(_RUNTIME_OPTIONS.values()):
+    for add_option in reversed(RUNTIME_OPTIONS.values()):
         add_option(with_runtime)
     return with_runtime
+
+
+def run_until_signalled(work: Coroutine[Any, Any, Result]) -> Result:
+    """Run `work`. A signal cancels it, so that it removes its partial files and stops the engine."""
+    received: list[int] = []
+
+    async def until_signalled() -> Result:
+        task = asyncio.ensure_future(work)
+
+        def stop(number: int) -> None:
+            received.append(number)
+            task.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        return await task
+
+    try:
+        return asyncio.run(until_signalled())
+    except asyncio.CancelledError:
+        click.echo("Interrupted.", err=True)
+        sys.exit(128 + received[0])

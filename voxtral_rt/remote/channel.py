@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -39,8 +39,9 @@ class Channel:
 
     def __init__(self, url: str, settings: dict[str, Any], on_closed: Callable[["Channel"], None]) -> None:
         self._url, self._settings = url, settings
-        self._outbox: asyncio.Queue[str] = asyncio.Queue()  # bounded by the limit on a turn's text
+        self._outbox: asyncio.Queue[str | Awaitable[str]] = asyncio.Queue()  # bounded by the limit on a turn's text
         self._closing_error: VoxtralError | None = None
+        self.reference: str | None = None  # the digest of the `ref_audio` that the server has for this socket
         self.greeting: protocol.SessionCreated | None = None
         self.error: VoxtralError | None = None  # why it is closed
         self.settled = asyncio.Event()  # it has been greeted, or has failed
@@ -49,7 +50,7 @@ class Channel:
         self.task = asyncio.create_task(self._run())
         self.task.add_done_callback(lambda _: on_closed(self))
 
-    def send(self, message: str) -> None:
+    def send(self, message: str | Awaitable[str]) -> None:
         self._outbox.put_nowait(message)
 
     def close(self, error: VoxtralError) -> None:
@@ -86,9 +87,13 @@ class Channel:
             self._lose(self._closing_error or error)
 
     async def _write(self, socket: ClientConnection) -> None:
-        with contextlib.suppress(ConnectionClosed):  # the reader reports it
-            while True:
-                await socket.send(await self._outbox.get())
+        try:
+            with contextlib.suppress(ConnectionClosed):  # the reader reports it
+                while True:
+                    message = await self._outbox.get()
+                    await socket.send(message if isinstance(message, str) else await asyncio.shield(message))
+        except VoxtralError as error:  # the message could not be made
+            self.close(error)
 
     def _dispatch(self, message: str | bytes) -> None:
         try:
@@ -108,8 +113,14 @@ class Channel:
             self.on_event(event)
 
     def _refusal(self, refusal: InvalidStatus) -> VoxtralError:
-        try:
-            error = json.loads(refusal.response.body)["error"]
-            return error_from_code(error["code"], error["message"])
-        except (ValueError, KeyError, TypeError):  # a proxy's page, or not our server
-            return EngineError(f"{self._url} answered HTTP {refusal.response.status_code} instead of opening a socket.")
+        unknown = f"{self._url} answered HTTP {refusal.response.status_code} instead of opening a socket."
+        return error_in(bytes(refusal.response.body)) or EngineError(unknown)
+
+
+def error_in(body: bytes) -> VoxtralError | None:
+    """From an HTTP reply. None for a proxy's page, or another server's."""
+    try:
+        error = json.loads(body)["error"]
+        return error_from_code(error["code"], error["message"])
+    except (ValueError, KeyError, TypeError):
+        return None

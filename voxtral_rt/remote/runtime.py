@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import os
 import re
+from collections.abc import Callable
 from ssl import SSLContext
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,9 +23,11 @@ from voxtral_rt.errors import (
     VoxtralError,
     error_from_code,
 )
+from voxtral_rt.model.checkpoint import check_voice
 from voxtral_rt.options import TurnOptions, real_number
 from voxtral_rt.remote.channel import Channel, Event
-from voxtral_rt.runtime import Listener, Rendering, Runtime
+from voxtral_rt.remote.voices import References, VoicesClient
+from voxtral_rt.runtime import Listener, Rendering, Runtime, VoiceInfo
 
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
 _MAX_IDLE_CHANNELS = 32
@@ -53,6 +57,11 @@ class RemoteRuntime(Runtime):
         if urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1"):
             self._settings["proxy"] = None  # a proxy's loopback is not ours
         self.model = ""
+        self.references = References()
+        self._voices_client = VoicesClient(self.url, self._settings)
+        self._voices: tuple[str, ...] = ()
+        self._presets: tuple[str, ...] = ()
+        self._server_stores_voices = False
         self._running = False
         self._channels: set[Channel] = set()
         self._idle: list[Channel] = []
@@ -71,13 +80,15 @@ class RemoteRuntime(Runtime):
         except BaseException:
             await self.aclose()
             raise
-        self.voices, self.languages = greeting.voices, greeting.languages
+        self._voices, self.languages = greeting.voices, greeting.languages
+        self._presets, self._server_stores_voices = greeting.presets or greeting.voices, bool(greeting.presets)
         self.default_voice, self.model = greeting.session["voice"], greeting.session["model"]
         self.give_back(channel)
 
     async def aclose(self) -> None:
         self._running = False
         self._idle.clear()
+        self.references = References()
         channels = list(self._channels)
         for channel in channels:
             channel.close(EngineError(_CLOSED))
@@ -86,6 +97,46 @@ class RemoteRuntime(Runtime):
 
     def render(self, options: TurnOptions, listener: Listener) -> Rendering:
         return _RemoteRendering(self, str(next(self._turn_ids)), options, listener)
+
+    @property
+    def voices(self) -> tuple[str, ...]:
+        """As the server last told them. `list_voices` asks again."""
+        return self._voices
+
+    def check_voice(self, options: TurnOptions) -> None:
+        if options.voice is not None and not self._server_stores_voices:  # else only the server knows them
+            check_voice(options.voice, self._voices)
+
+    def voice_key(self, options: TurnOptions) -> str | None:
+        """A stored voice may be replaced or removed without our knowing."""
+        if options.ref_audio:
+            return options.ref_audio.digest
+        return options.voice if options.voice in self._presets else None
+
+    async def list_voices(self) -> list[VoiceInfo]:
+        voices = await self._voices_client.list()
+        self._voices = tuple(info.name for info in voices)
+        return voices
+
+    async def add_voice(
+        self,
+        name: str,
+        clip: str | os.PathLike[str] | bytes,
+        *,
+        consent: str | None = None,
+        replace: bool = False,
+        on_progress: Callable[[float], object] | None = None,
+        **labels: Any,
+    ) -> VoiceInfo:
+        info = await self._voices_client.add(name, clip, consent, replace, labels)
+        self._voices = tuple(dict.fromkeys([*self._voices, info.name]))
+        if on_progress:
+            on_progress(1.0)
+        return info
+
+    async def remove_voice(self, name: str) -> None:
+        await self._voices_client.remove(name)
+        self._voices = tuple(voice for voice in self._voices if voice != name)
 
     def take_channel(self, *, fresh: bool = False) -> Channel:
         if not self._running:
@@ -108,15 +159,19 @@ class _RemoteRendering:
     """Until the server answers, all that was sent is kept: a socket can die unnoticed while it is idle."""
 
     def __init__(self, runtime: RemoteRuntime, turn_id: str, options: TurnOptions, listener: Listener) -> None:
-        self._runtime, self._id = runtime, turn_id
+        self._runtime, self._id, self._clip = runtime, turn_id, options.ref_audio
         self._listener: Listener | None = listener
         self._channel: Channel | None = None
         self._unanswered: list[str] | None = []
         self._may_retry = False
         self._reported_seconds = 0.0
         self._connect(fresh=False)
+        settings = asdict(options) | _WIRE_SETTINGS
+        del settings["ref_audio"]
+        if self._clip:  # without a voice of its own, the turn takes the socket's `ref_audio`
+            del settings["voice"]
         # Held to the end of this pass of the loop, so that a whole turn is one message and one command to the engine.
-        self._start: protocol.TurnStart | None = protocol.TurnStart(turn_id, asdict(options) | _WIRE_SETTINGS)
+        self._start: protocol.TurnStart | None = protocol.TurnStart(turn_id, settings)
         asyncio.get_running_loop().call_soon(self._send_start)
 
     def write(self, text: str) -> None:
@@ -153,6 +208,9 @@ class _RemoteRendering:
             return
         self._may_retry = channel.greeting is not None
         channel.on_event, channel.on_lost = self._on_event, self._on_lost
+        if self._clip and channel.reference != self._clip.digest:
+            channel.reference = self._clip.digest
+            channel.send(self._runtime.references.message(self._clip))
         for message in self._unanswered or ():
             channel.send(message)
 

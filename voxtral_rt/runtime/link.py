@@ -19,13 +19,16 @@ from voxtral_rt.messages import (
     Command,
     EngineInfo,
     EngineStats,
+    Forget,
     Open,
     Report,
     pack,
 )
+from voxtral_rt.model.voice import Voice
 
 Frame = NDArray[np.float32]  # [FRAME_SAMPLES]
 _RECONNECT_SECONDS = 0.1
+_MAX_BROUGHT_BYTES, _VOICE_BYTES = 64 * 2**20, 2**15  # what the engine keeps for us, and spends on any one voice
 _DOWN = "The engine is not running. It is being started again; retry in a moment."
 _decode_report = msgspec.msgpack.Decoder(Report).decode
 
@@ -52,6 +55,7 @@ class EngineLink:
         self._ids = itertools.count()
         self._owners: dict[int, StreamOwner] = {}
         self._commands: list[Command] = []
+        self._brought: dict[str, int] = {}  # the voices that the engine has from us, the stalest first, and their sizes
         # One AskStats is on its way at a time, so its answer proves that the commands before it were applied.
         self._asked: list[Callable[[EngineStats | EngineError], None]] = []
         self._to_ask: list[Callable[[EngineStats | EngineError], None]] = []
@@ -80,11 +84,19 @@ class EngineLink:
         if not self.ready:
             raise EngineError(self._down_reason)
 
-    def open(self, owner: StreamOwner, voice: str, allowed_frames: int, **settings: Any) -> int:
+    def open(self, owner: StreamOwner, voice: str | Voice, allowed_frames: int, **settings: Any) -> int:
         self.check_ready()
         stream = next(self._ids)
         self._owners[stream] = owner
-        self.send(Open(stream, voice, allowed_frames, **settings))
+        if isinstance(voice, str):
+            self.send(Open(stream, voice, allowed_frames, **settings))
+            return stream
+        data = None if self._brought.pop(voice.key, None) else voice.data
+        self._brought[voice.key] = len(voice.data.frames) + _VOICE_BYTES
+        self.send(Open(stream, voice.key, allowed_frames, data=data, **settings))
+        while data and sum(self._brought.values()) > _MAX_BROUGHT_BYTES:
+            del self._brought[stalest := next(iter(self._brought))]
+            self.send(Forget(stalest))
         return stream
 
     def close(self, stream: int) -> None:
@@ -121,6 +133,7 @@ class EngineLink:
     def on_connected(self, transport: asyncio.WriteTransport, info: EngineInfo) -> None:
         self._transport, self.info = transport, info
         self._commands.clear()
+        self._brought.clear()
         self.connections += 1
         self._connected.set()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Callable
 
 import msgspec
 
@@ -11,6 +12,7 @@ from voxtral_rt.runtime.rendering import Listener, Rendering, SegmentTiming
 
 MAX_PREPARED_CHARS = 1_000
 MAX_PREPARED_BYTES = 64 * 2**20
+_NO_LIMIT_SECONDS = 3_600.0  # more than any prepared text lasts
 _EVENT_BYTES = 128  # what Python spends on keeping a chunk or a word, beyond the audio
 
 
@@ -48,6 +50,22 @@ class Recording:
         return _Replay(self, listener)
 
 
+async def record(text: str, render: Callable[[Listener], Rendering]) -> Recording:
+    """Render a short text whole."""
+    recording = Recording()
+    rendering = render(recording)
+    try:
+        rendering.write(text)
+        rendering.end()
+        rendering.advance(_NO_LIMIT_SECONDS)
+        await recording.finished.wait()
+    finally:
+        rendering.cancel()
+    if recording.error:
+        raise recording.error
+    return recording
+
+
 class _Replay:
     """Hands over the whole recording in one pass of the loop: the session paces it."""
 
@@ -77,27 +95,32 @@ class _Replay:
 
 
 class PreparedTurns:
-    """The least recently used recordings go first."""
+    """The least recently used recordings go first. They are kept by `voice_key`, since a name may change its sound."""
 
-    def __init__(self) -> None:
-        self._recordings: OrderedDict[tuple[str, str], Recording] = OrderedDict()
+    def __init__(self, voice_key: Callable[[TurnOptions], str | None]) -> None:
+        self._voice_key = voice_key
+        self._recordings: OrderedDict[tuple[str, str, str | None], Recording] = OrderedDict()
         self._size = 0
 
     def get(self, text: str, options: TurnOptions) -> Recording | None:
         if not self._recordings or len(text) > MAX_PREPARED_CHARS:
             return None
-        if recording := self._recordings.get(key := _key(text, options)):
+        if recording := self._recordings.get(key := self._key(text, options)):
             self._recordings.move_to_end(key)
         return recording
 
-    def put(self, text: str, options: TurnOptions, recording: Recording) -> None:
-        if (key := _key(text, options)) in self._recordings:
+    def put(self, text: str, options: TurnOptions, recording: Recording, voice_key: str | None) -> None:
+        """`voice_key` is from before the recording was made."""
+        if (key := self._key(text, options)) in self._recordings or voice_key is None or voice_key != key[2]:
             return
         recording.size += len(key[0]) + len(key[1]) + _EVENT_BYTES
         self._recordings[key] = recording
         self._size += recording.size
         while self._size > MAX_PREPARED_BYTES:
             self._size -= self._recordings.popitem(last=False)[1].size
+
+    def _key(self, text: str, options: TurnOptions) -> tuple[str, str, str | None]:
+        return text, repr(as_prepared(options)), self._voice_key(options)
 
 
 def check_preparable(text: str) -> None:
@@ -108,7 +131,3 @@ def check_preparable(text: str) -> None:
 def as_prepared(options: TurnOptions) -> TurnOptions:
     """A file job, unless a seed promises the audio of a live turn, whose text is cut differently."""
     return msgspec.structs.replace(options, interruptible=True, live=options.live and options.seed is not None)
-
-
-def _key(text: str, options: TurnOptions) -> tuple[str, str]:
-    return text, repr(as_prepared(options))

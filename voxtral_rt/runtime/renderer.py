@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
-from voxtral_rt.errors import VoxtralError
+from voxtral_rt.errors import EngineError, VoxtralError
 from voxtral_rt.model.prompt import PromptEncoder
+from voxtral_rt.model.voice import Voice
 from voxtral_rt.options import LEAD_SECONDS, TurnOptions
 from voxtral_rt.runtime.assembly import Assembly, VoiceProfile
 from voxtral_rt.runtime.feed import TextFeed
@@ -26,18 +27,22 @@ class Backend(Protocol):
     link: EngineLink
     prompts: PromptEncoder
     text_rules: Callable[[TurnOptions], TextRules]
+    find_voice: Callable[[TurnOptions], "str | Voice | asyncio.Task[Voice]"]
 
-    def profile(self, voice: str) -> "VoiceProfile | asyncio.Task[VoiceProfile]": ...
+    def profile(self, voice: str | Voice) -> "VoiceProfile | asyncio.Task[VoiceProfile]": ...
 
 
 class Renderer:
     """The caller's methods only take note and ask for a `_step`, so the listener is never called from inside them."""
 
-    def __init__(self, backend: Backend, options: TurnOptions, listener: Listener) -> None:
+    def __init__(
+        self, backend: Backend, options: TurnOptions, listener: Listener, voice: str | Voice | None = None
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._backend, self._options, self._listener = backend, options, listener
         self._feed = TextFeed(None if options.raw else backend.text_rules(options), options.live)
         self._streams = Streams(backend.link, self, options)
+        self._voice: str | Voice | asyncio.Task[Voice] | None = voice
         self._profile: VoiceProfile | asyncio.Task[VoiceProfile] = VoiceProfile()
         self._assembly: Assembly | None = None
         self._segments = self._frames_used = 0
@@ -115,11 +120,28 @@ class Renderer:
     def _step(self) -> None:
         self._step_due = False
         try:
+            if not (self._over or self._streams.voice or self._find_voice()):
+                return
             for move in (self._assemble, self._submit, self._finish_or_wait):
                 if not self._over:
                     move()
         except Exception as error:
             self.fail(error)
+
+    def _find_voice(self) -> bool:
+        """The turn keeps what it finds, whatever becomes of the name. False while `ref_audio` is being encoded."""
+        if self._voice is None:
+            self._voice = self._backend.find_voice(self._options)
+            if isinstance(self._voice, asyncio.Task):
+                self._voice.add_done_callback(self._step_soon)
+        if isinstance(self._voice, asyncio.Task):
+            if not self._voice.done():
+                return False
+            if self._voice.cancelled():
+                raise EngineError("The runtime is closed.")
+            self._voice = self._voice.result()
+        self._streams.voice = self._voice
+        return True
 
     def _submit(self) -> None:
         """Give the engine one more segment, if there is one and room for it."""
@@ -128,7 +150,7 @@ class Renderer:
             self._stall_at = math.inf
             feed.stall()
         if streams.has_room and (found := feed.next(hurry=now >= self._hurry_at() - _TIMER_SLACK)):
-            prompt = self._backend.prompts.encode(found[0].text, self._options.voice or "")
+            prompt = self._backend.prompts.encode(found[0].text, streams.voice)
             # Only a wait for text may shorten a pause; otherwise a seed's audio would depend on the load.
             idle = self._options.live and self._segments and not streams.pieces
             waited = max(now - self._silent_at, 0.0) if idle else 0.0
@@ -140,7 +162,7 @@ class Renderer:
                 streams.open_live()
             self._backend.link.ask_stats(self._on_answer)  # a refusal would come before the answer
             if not self._options.raw:
-                self._profile = self._backend.profile(self._options.voice or "")
+                self._profile = self._backend.profile(streams.voice)
             if isinstance(self._profile, asyncio.Task):
                 self._profile.add_done_callback(self._step_soon)
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from voxtral_rt.messages import FRAME_SECONDS, Allow, Speak, Trimmed
 from voxtral_rt.model.prompt import Prompt
+from voxtral_rt.model.voice import Voice
 from voxtral_rt.options import LEAD_SECONDS, TurnOptions
 from voxtral_rt.runtime.link import EngineLink, Frame, StreamOwner
 from voxtral_rt.text import Segment
@@ -38,6 +39,7 @@ def segment_seed(seed: int, index: int) -> int:
 class Streams:
     def __init__(self, link: EngineLink, owner: StreamOwner, options: TurnOptions) -> None:
         self._link, self._options = link, options
+        self.voice: str | Voice = ""  # set once, before the first stream opens
         self._owner = weakref.ref(owner)  # without a cycle, a finished turn needs no garbage collection
         self._seed = secrets.randbits(64) if options.seed is None else options.seed
         self._frame_seconds = FRAME_SECONDS / options.speed
@@ -98,7 +100,7 @@ class Streams:
         assert owner
         stream = self._link.open(
             owner,
-            options.voice or "",
+            self.voice,
             allowed_frames,
             cfg=options.cfg,
             noise_scale=options.noise_scale,

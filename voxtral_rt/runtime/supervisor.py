@@ -5,16 +5,13 @@ import contextlib
 import logging
 import os
 import shutil
-import signal
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
+from voxtral_rt import children
 from voxtral_rt.errors import EngineError, VoxtralError, error_from_code
-from voxtral_rt.messages import LENGTH, EngineConfig, EngineInfo, StartFailed, pack
+from voxtral_rt.messages import EngineConfig, EngineInfo, StartFailed, pack
 
 ENGINE_COMMAND = ("-m", "voxtral_rt.engine")
 _logger = logging.getLogger("voxtral_rt")
@@ -54,26 +51,17 @@ class EngineSupervisor:
         """Call `aclose` afterwards, whatever happens."""
         Path(self.socket).unlink(missing_ok=True)
         self._warm = False
-        pipe = asyncio.subprocess.PIPE
-        # -P: a file in the working folder must not stand in for a module. A new session: Ctrl-C is the parent's.
-        self._process = process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", *self._command, self.socket),
-            stdin=pipe,
-            stdout=pipe,
-            env=_environment(),
-            start_new_session=True,
-        )
+        self._process = process = await children.launch(*self._command, self.socket)
         assert process.stdin
         process.stdin.write(pack(self._config))
 
     async def _read_answer(self) -> None:
         process = self._process
-        assert process and process.stdout
+        assert process
         try:
-            (length,) = LENGTH.unpack(await process.stdout.readexactly(LENGTH.size))
-            answer = msgspec.msgpack.decode(await process.stdout.readexactly(length), type=EngineInfo | StartFailed)
+            answer = await children.read_answer(process, EngineInfo | StartFailed)
         except asyncio.IncompleteReadError:
-            raise EngineError(f"The engine {_describe_exit(await process.wait())} while starting.") from None
+            raise EngineError(f"The engine {children.describe_exit(await process.wait())} while starting.") from None
         if isinstance(answer, StartFailed):
             raise error_from_code(answer.failure.code, answer.failure.message)
         self._warm = True
@@ -81,7 +69,7 @@ class EngineSupervisor:
     async def _watch(self) -> None:
         while True:
             assert self._process
-            _logger.error("The engine %s. Starting it again.", _describe_exit(await self._process.wait()))
+            _logger.error("The engine %s. Starting it again.", children.describe_exit(await self._process.wait()))
             delay = _FIRST_RETRY_SECONDS
             while True:
                 await self._stop()
@@ -108,17 +96,3 @@ class EngineSupervisor:
                 with contextlib.suppress(ProcessLookupError):
                     process.kill()
         await process.wait()
-
-
-def _environment() -> dict[str, str]:
-    """The child must import this very package, also from a checkout that is not installed."""
-    root = Path(__file__).parents[2]
-    if root.name in ("site-packages", "dist-packages"):
-        return dict(os.environ)
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))}
-
-
-def _describe_exit(status: int) -> str:
-    if status == -signal.SIGKILL:
-        return "was killed (most often for lack of memory)"
-    return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"

@@ -9,12 +9,14 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from voxtral_rt.errors import AuthenticationError, ForbiddenError, VoxtralError
+from voxtral_rt.protocol import VOICES_PATH
 from voxtral_rt.server.replies import error_response
 from voxtral_rt.server.service import Service
 from voxtral_rt.server.settings import ServerSettings
 
 SUBPROTOCOL = "voxtral-rt"
 TOKENS_PATH = "/v1/audio/tokens"
+BY_TOKEN = "voxtral_rt.by_token"  # set in the scope of a request that came with a token and not with the key
 _TOKEN_SUBPROTOCOL = f"{SUBPROTOCOL}.token."
 _OPEN_PATHS = {"/healthz", "/readyz"}  # every other path needs a credential, so a new route is closed by default
 _KEY_ONLY_PATHS = {TOKENS_PATH, "/metrics"}
@@ -84,9 +86,18 @@ class AccessGate:
             return None
         offered = (name for name in scope.get("subprotocols", ()) if name.startswith(_TOKEN_SUBPROTOCOL))
         token = next(offered, bearer).removeprefix(_TOKEN_SUBPROTOCOL)
-        if path not in _KEY_ONLY_PATHS and self._credentials.is_token(token):
+        if not _needs_key(path, scope.get("method")) and self._credentials.is_token(token):
+            scope[BY_TOKEN] = True
             return None
         return AuthenticationError("The API key or token is missing, wrong or expired. Send Authorization: Bearer KEY.")
+
+
+def _needs_key(path: str, method: str | None) -> bool:
+    """A token is in a browser's hands. It may list the voices, but not change them or fetch their recordings."""
+    about_voices = path.startswith(VOICES_PATH)
+    return path in _KEY_ONLY_PATHS or (
+        about_voices and (method != "GET" or path.count("/") > VOICES_PATH.count("/") + 1)
+    )
 
 
 def _is_local(scope: Scope, headers: Headers) -> bool:

@@ -94,7 +94,7 @@ class VoxtralApp(Starlette):
         return json_response(content, headers={"Cache-Control": "no-store"})
 
     async def _models(self, _: Request) -> Response:
-        model = {"id": self._service.model_name, "object": "model", "created": 0, "owned_by": "voxtral-rt"}
+        model = {"id": self._service.runtime.model_name, "object": "model", "created": 0, "owned_by": "voxtral-rt"}
         return json_response({"object": "list", "data": [model]})
 
 

@@ -179,10 +179,13 @@ class Conversation:
             "send_seconds": settings.send_seconds,
             "lead_ms": protocol.to_ms(LEAD_SECONDS),
         }
-        return protocol.SessionCreated(self._describe(), runtime.voices, runtime.languages, tuple(FORMATS), limits)
+        presets = runtime.load().voices if runtime.voice_dir else None
+        return protocol.SessionCreated(
+            self._describe(), runtime.voices, runtime.languages, tuple(FORMATS), limits, presets
+        )
 
     def _describe(self) -> dict[str, Any]:
-        return {"request_id": self._request_id, "model": self._service.model_name} | self._settings.describe()
+        return {"request_id": self._request_id, "model": self._service.runtime.model_name} | self._settings.describe()
 
     def _handle(self, raw: str | bytes) -> list[Any]:
         """Act on one message at once, and give the answers."""
@@ -242,6 +245,8 @@ class Conversation:
     def _on_update(self, changes: Mapping[str, Any]) -> list[Any]:
         try:
             self._settings = self._settings.updated(changes)
+            if changes.get("ref_audio"):  # encode it while the client's LLM is still thinking
+                self._service.runtime.library.find(self._settings.options)
         except VoxtralError as error:
             self._close(Closing(1008, error))
             return []

@@ -1,6 +1,7 @@
 """JSON replies over HTTP, and the one shape of an error."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -41,7 +42,12 @@ def error_response(error: VoxtralError, *, mistral: bool = False) -> Response:
     return json_response(body, status, headers)
 
 
-async def read_body(request: Request, seconds: float, max_bytes: int = MAX_MESSAGE_BYTES) -> bytes:
+async def read_body(
+    request: Request,
+    seconds: float,
+    max_bytes: int = MAX_MESSAGE_BYTES,
+    on_size: Callable[[int], None] = lambda size: None,
+) -> bytes:
     too_large = BodyTooLargeError(f"A request's body can have {max_bytes:,} bytes, and this one has more.")
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
@@ -52,14 +58,18 @@ async def read_body(request: Request, seconds: float, max_bytes: int = MAX_MESSA
                 body += part
                 if len(body) > max_bytes:
                     raise too_large
+                on_size(len(body))
     except TimeoutError:
         raise IdleTimeoutError(f"The request's body did not arrive within {seconds:g} s.") from None
     return bytes(body)
 
 
 async def read_object(request: Request, seconds: float) -> dict[str, Any]:
-    """The body as a JSON object. No body is an empty one."""
-    body = await read_body(request, seconds)
+    return parse_object(await read_body(request, seconds))
+
+
+def parse_object(body: bytes) -> dict[str, Any]:
+    """No body is an empty object."""
     try:
         return msgspec.json.decode(body.decode("utf-8-sig") or "{}", type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

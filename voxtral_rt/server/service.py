@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import os
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
@@ -15,6 +14,7 @@ from voxtral_rt.protocol import Usage
 from voxtral_rt.runtime import VoxtralRuntime
 from voxtral_rt.server.metrics import REFUSALS, Metrics
 from voxtral_rt.server.settings import ServerSettings
+from voxtral_rt.server.uploads import Uploads
 from voxtral_rt.session import Speech
 
 logger = logging.getLogger("voxtral_rt.server")
@@ -32,17 +32,12 @@ def log(event: str, level: int = logging.INFO, **fields: Any) -> None:
 class Service:
     def __init__(self, runtime: VoxtralRuntime, settings: ServerSettings, metrics: Metrics | None = None) -> None:
         self.runtime, self.settings, self.metrics = runtime, settings, metrics or Metrics()
+        self.uploads = Uploads(settings.send_seconds)
         self.starting = False  # held by `serve` until every worker listens
         self.draining = False
         self.after_drain: list[Callable[[], Awaitable[None]]] = []  # closes what the ASGI server knows nothing of
         self._connections: dict[object, Callable[[bool], None]] = {}
         self._no_connections = asyncio.Event()
-
-    @property
-    def model_name(self) -> str:
-        """Clients are not told where a folder lies."""
-        model = self.runtime.model
-        return os.path.basename(os.path.abspath(model)) if os.path.isdir(model) else model
 
     def check_ready(self) -> None:
         if self.draining:

@@ -17,10 +17,11 @@ from starlette.types import Message, Receive, Scope, Send
 from voxtral_rt.audio.encoders import open_encoder
 from voxtral_rt.audio.formats import FORMATS
 from voxtral_rt.errors import InvalidTextError, ShuttingDownError, TextTooLongError, VoxtralError
-from voxtral_rt.server.replies import error_body, error_response, read_object
+from voxtral_rt.server.replies import error_body, error_response
 from voxtral_rt.server.service import STOPPING, Service, TurnMeter, log
 from voxtral_rt.server.settings import MAX_UNSTREAMED_SECONDS
 from voxtral_rt.server.speech_request import DIALECT_HEADER, SpeechRequest, find_dialect, read_request
+from voxtral_rt.server.uploads import take_clip
 from voxtral_rt.session import Speech, VoxtralSession
 
 EXPOSED_HEADERS = (DIALECT_HEADER, "X-Voxtral-Format", "X-Voxtral-Status", "X-Sample-Rate", "X-Request-Id")
@@ -47,10 +48,12 @@ class SpeechEndpoint:
 
         try:
             with service.connection(on_drain), contextlib.suppress(ClientDisconnect):
-                body = await read_object(request, service.settings.send_seconds)
-                dialect = find_dialect(body, request.headers)
-                reply = _Reply(service, read_request(service, body, dialect), send)
-                error = await reply.run(receive)
+                async with service.uploads.read(request, "ref_audio") as body:
+                    dialect = find_dialect(body, request.headers)
+                    if body.get("ref_audio"):
+                        body["ref_audio"] = await take_clip(body, "ref_audio")
+                    reply = _Reply(service, read_request(service, body, dialect), send)
+                    error = await reply.run(receive)
                 if error:
                     await error_response(error, mistral=dialect == "mistral")(scope, receive, send)
         except VoxtralError as error:

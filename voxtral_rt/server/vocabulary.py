@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from voxtral_rt.errors import InvalidOptionError
-from voxtral_rt.options import TurnOptions, real_number, require
-from voxtral_rt.runtime import Runtime
+from voxtral_rt.options import ReferenceClip, TurnOptions, real_number, require
+from voxtral_rt.runtime import VoxtralRuntime
 from voxtral_rt.server.settings import MAX_LEXICON_CHARS
+from voxtral_rt.server.uploads import clip_from_base64
 
 MISTRAL_FORMATS = {"pcm": "float32_24000", "wav": "wav", "mp3": "mp3", "flac": "flac", "opus": "ogg"}
 OPENAI_FORMATS = MISTRAL_FORMATS | {"pcm": "pcm_24000", "aac": "aac"}
@@ -33,11 +34,9 @@ _LANGUAGE_NAMES = {
     "arabic": "ar",
     "hindi": "hi",
 }
-_NO_CLONING = "this server speaks only with the voices that it lists"
 _UNSUPPORTED = {
     "instructions": "the model takes no style instructions",
-    "ref_audio": _NO_CLONING,
-    "ref_text": _NO_CLONING,
+    "ref_text": "the model takes a voice from ref_audio alone",
     "voice_locale": "choose a voice with that accent, and set language",
     "phoneme_hints": "give respellings in lexicon",
     "watermarking": "this server has no watermark",
@@ -48,7 +47,9 @@ _UNSUPPORTED = {
 }
 
 
-def turn_options(runtime: Runtime, fields: Mapping[str, Any], formats: Mapping[str, str], format: str) -> TurnOptions:
+def turn_options(
+    runtime: VoxtralRuntime, fields: Mapping[str, Any], formats: Mapping[str, str], format: str
+) -> TurnOptions:
     """Check `fields`, in which null means the default. `formats` gives the meanings of `response_format`."""
     given = {name: value for name, value in fields.items() if value is not None}
     for name in given.keys() & _UNSUPPORTED.keys():
@@ -61,8 +62,11 @@ def turn_options(runtime: Runtime, fields: Mapping[str, Any], formats: Mapping[s
     if "expressiveness" in given:
         real_number("expressiveness", given["expressiveness"], 1, 4)
         rename(given, "expressiveness", "cfg")
-    if isinstance(voice := given.get("voice"), str) and voice in _VOICE_ALIASES and voice not in runtime.voices:
-        given["voice"] = _VOICE_ALIASES[voice] if _VOICE_ALIASES[voice] in runtime.voices else None
+    if clip := given.pop("ref_audio", None):
+        given["ref_audio"] = clip if isinstance(clip, ReferenceClip) else clip_from_base64("ref_audio", clip)
+        given["voice"] = given.get("voice") or None  # OpenAI's client must send one, so it sends ""
+    elif isinstance(voice := given.get("voice"), str) and voice in _VOICE_ALIASES and not runtime.library.has(voice):
+        given["voice"] = _VOICE_ALIASES[voice] if runtime.library.has(_VOICE_ALIASES[voice]) else None
     if isinstance(language := given.get("language"), str):
         given["language"] = _LANGUAGE_NAMES.get(language.lower(), language)
     if unknown := given.keys() - TurnOptions.__struct_fields__:

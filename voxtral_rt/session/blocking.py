@@ -13,7 +13,7 @@ from voxtral_rt.errors import UsageError
 from voxtral_rt.messages import SAMPLE_RATE
 from voxtral_rt.model.checkpoint import RELEASED_MODEL
 from voxtral_rt.options import require
-from voxtral_rt.runtime import Runtime, VoxtralRuntime, WordTiming
+from voxtral_rt.runtime import Runtime, VoiceInfo, VoxtralRuntime, WordTiming
 from voxtral_rt.session.session import VoxtralSession
 from voxtral_rt.session.turn import SpeechResult
 
@@ -74,6 +74,16 @@ class Synthesizer:
     @property
     def voices(self) -> tuple[str, ...]:
         return self._runtime.voices
+
+    def list_voices(self) -> list[VoiceInfo]:
+        return self._run(self._runtime.list_voices)
+
+    def add_voice(self, name: str, clip: str | os.PathLike[str] | bytes, **options: Any) -> VoiceInfo:
+        """`options` are those of `Runtime.add_voice`."""
+        return self._run(lambda: self._runtime.add_voice(name, clip, **options))
+
+    def remove_voice(self, name: str) -> None:
+        self._run(lambda: self._runtime.remove_voice(name))
 
     def say(self, text: str, **options: Any) -> Audio:
         """Render `text` into memory. `options` are those of `VoxtralSession.say`, but `format` and `live`."""

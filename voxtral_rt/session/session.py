@@ -33,7 +33,7 @@ class VoxtralSession:
     ) -> None:
         require("runtime", runtime, isinstance(runtime, Runtime), "a VoxtralRuntime")
         self._runtime = runtime
-        self._defaults = runtime.check(TurnOptions(voice=voice, format=format).replace(**defaults))
+        self._defaults = runtime.check(TurnOptions(format=format).replace(voice=voice, **defaults))
         self._playback = Playback(runtime, output)
         self._ids = itertools.count(1)
         self._feeders: set[asyncio.Task[None]] = set()
@@ -120,8 +120,6 @@ class VoxtralSession:
     def _options(self, changes: TurnKeywords) -> TurnOptions:
         if self._closed:
             raise UsageError("The session is closed.")
-        if "voice" in changes and changes["voice"] is None:
-            changes["voice"] = self._defaults.voice
         return self._runtime.check(self._defaults.replace(**changes)) if changes else self._defaults
 
     def _queue(self, options: TurnOptions) -> tuple[Turn, SpeechStream]:

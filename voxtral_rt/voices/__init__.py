@@ -1,0 +1,1 @@
+"""Stored voices: their files, their folder, and the embeddings that other engines use."""

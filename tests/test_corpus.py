@@ -35,7 +35,7 @@ def test_json_lines(folder):
     text = "\ufeff" + "\r\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
     (folder / "list.jsonl").write_bytes(text.encode())
     first, second = read_corpus(folder / "list.jsonl")
-    assert (first.text, first.speaker, first.phones) == ("One\u2028two", "7", [("w", 0.0, 0)])
+    assert (first.text, first.speaker, first.phones) == ("One two", "7", [("w", 0.0, 0)])
     assert (second.audio, second.speaker, second.normalised) == (folder / "wavs/b.wav", "speaker", "three")
 
 
@@ -47,10 +47,11 @@ def test_every_bad_row_is_reported_with_its_line(folder):
         ('{"audio": "wavs/a.wav", "text": " "}', "the text is empty"),
         ('{"audio": "wavs/a.wav"}', "field `text`"),
         ('{"audio": "wavs/page.wav", "text": "x"}', "cannot be read as audio"),
+        ('{"audio": "wavs/a.wav", "text": "x\\u0000"}', "control character"),
         ("{audio}", "malformed"),
     ]
     (folder / "metadata.jsonl").write_text("\n".join(row for row, _ in rows))
-    with pytest.raises(CorpusError, match="has 5 bad rows") as caught:
+    with pytest.raises(CorpusError, match="has 6 bad rows") as caught:
         read_corpus(folder)
     for number, line in enumerate(str(caught.value).splitlines()[1:], 2):
         assert line.startswith(f"  line {number}: ") and rows[number - 1][1] in line

@@ -1,6 +1,7 @@
 """A folder of recordings with transcripts, in the LJSpeech style or as JSON Lines."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,8 +92,16 @@ def _ljspeech_row(line: str) -> _Row:
     return _Row(f"wavs/{name.strip().removesuffix('.wav')}.wav", texts[0], normalised=texts[1] if texts[1:] else None)
 
 
+def _clean(text: str) -> str:
+    """Any kind of space becomes a plain one, as in text that is served."""
+    text = re.sub(r"\s", " ", text.strip())
+    if control := re.search(r"[\x00-\x1f\x7f-\x9f]", text):
+        raise ValueError(f"the text holds the control character {control[0]!r}")
+    return text
+
+
 def _checked(row: _Row, folder: Path, line: int) -> Utterance:
-    audio, text = folder / row.audio, row.text.strip()
+    audio, text = folder / row.audio, _clean(row.text)
     if not text:
         raise ValueError("the text is empty")
     if not audio.is_file():
@@ -102,4 +111,4 @@ def _checked(row: _Row, folder: Path, line: int) -> Utterance:
             pass
     except (av.FFmpegError, OSError) as error:
         raise ValueError(f"{str(audio)!r} cannot be read as audio ({error.strerror})") from None
-    return Utterance(audio, text, str(row.speaker), line, (row.normalised or "").strip() or None, row.phones)
+    return Utterance(audio, text, str(row.speaker), line, _clean(row.normalised or "") or None, row.phones)

@@ -16,10 +16,12 @@ from tests.training.tiny import CONFIG, arguments, shown, tensors, train, tune, 
 from voxtral_rt.model.checkpoint import Checkpoint
 from voxtral_rt.model.frames import with_end
 from voxtral_rt.model.voice import Voice
+from voxtral_rt.training.layout import Layout
 from voxtral_rt.training.parameters import TOKEN_TABLE, Parameters
 from voxtral_rt.training.pretraining import Encoder
 from voxtral_rt.training.sampling import Request, Sampler
 from voxtral_rt.training.settings import DpoSettings
+from voxtral_rt.training.tts import Example, Speaker, collate
 
 CPU = torch.device("cpu")
 
@@ -38,7 +40,7 @@ def codec(corpus, tmp_path_factory):
 @pytest.fixture(scope="module")
 def tts(corpus, codec, tmp_path_factory):
     out = tmp_path_factory.mktemp("tts")
-    return out, train("tts", corpus, out, "--from", codec[0], "--steps", 200)
+    return out, train("tts", corpus, out, "--from", codec[0], "--steps", 80)
 
 
 def same(ours, theirs, prefix=""):
@@ -65,11 +67,18 @@ def test_tts_learns_and_the_engine_speaks_what_it_was_taught(codec, tts):
     parameters = Parameters(CPU)
     parameters.load(out / "consolidated.safetensors")
     encode = Encoder(parameters, checkpoint.params)
-    reference = encode(np.concatenate([tune("cab", 100), tune("bca", 100)]).astype(np.float32))[:13]
-    request = Request("abc.", Voice.of(with_end(reference).numpy(), checkpoint.params), 40, seed=0)
-    [sample] = Sampler(checkpoint, CPU).speak([request], DpoSettings())
-    assert sample.ended
-    assert len(sample.codes) == 9
+    sampler, layout = Sampler(checkpoint, CPU), Layout.read(out)
+    for own, other in ((100, 200), (200, 100)):
+        reference = torch.cat([encode(tune(text, own)) for text in ("cab", "bca")])[:13]
+        request = Request("abc.", Voice.of(with_end(reference).numpy(), checkpoint.params), 9, seed=0)
+        [sample] = sampler.speak([request], DpoSettings(noise_scale=0))
+        right, wrong = ((sample.codes[0] - encode(tune("a", pitch))[0])[1:].abs().sum() for pitch in (own, other))
+        assert right < wrong / 2
+
+        speaker = Speaker(parameters.weights("float32"), layout.params)
+        batch = collate([Example(reference, "abc.", sample.codes)], layout, CPU)
+        chosen = speaker.flow.semantic_logits(batch.at_frames(speaker.hidden_states(batch))).argmax(1) + 1
+        assert torch.equal(chosen[:-1], batch.targets[:-1, 0])
 
 
 def test_dpo_learns_to_prefer_its_winners(corpus, tts, tmp_path):
@@ -169,7 +178,7 @@ def test_a_killed_run_ends_as_if_it_had_not_been(tmp_path, kill):
 @pytest.mark.slow
 def test_whisper_teaches_the_codec_and_ranks_the_samples(tts, tmp_path):
     corpus = write_corpus(tmp_path / "corpus", {"low": 100})
-    (corpus / "tiny.toml").write_text(CONFIG.replace('whisper = ""', "") + "prompts = 2")
+    (corpus / "tiny.toml").write_text(CONFIG.replace('whisper = ""', "").replace("0.16", "0.72") + "prompts = 2")
     first, later = shown(train("codec", corpus, tmp_path / "codec", "--steps", 25), "distillation")
     assert later < 0.9 * first
     assert "Mean word error" in train("dpo", corpus, tmp_path / "dpo", "--from", tts[0])

@@ -17,8 +17,8 @@ CONFIG = """
 precision = "float32"
 device = "cpu"
 [sizes]
-backbone = {dim = 32, n_layers = 1, hidden_dim = 32, head_dim = 16, n_heads = 2, n_kv_heads = 1}
-flow = {dim = 48, n_layers = 1, hidden_dim = 32, head_dim = 16, n_heads = 2, n_kv_heads = 2}
+backbone = {dim = 48, n_layers = 1, hidden_dim = 32, head_dim = 16, n_heads = 2, n_kv_heads = 1}
+flow = {n_layers = 1, hidden_dim = 32, head_dim = 16, n_heads = 2, n_kv_heads = 2}
 [sizes.codec]
 dim = 32
 hidden_dim = 16
@@ -53,8 +53,8 @@ pretraining_weight = 0.1
 
 def tune(text, pitch):
     time = np.arange(3 * 1920) / 24000
-    notes = [np.sin(2 * np.pi * pitch * NOTES[letter] * time) for letter in text if letter in NOTES]
-    return 0.15 * np.concatenate(notes)
+    saws = np.concatenate([time * pitch * NOTES[letter] % 1 - 0.5 for letter in text if letter in NOTES])
+    return (0.34 * saws + np.random.default_rng(0).normal(0, 0.02, len(saws))).astype(np.float32)
 
 
 def write_corpus(folder, speakers=SPEAKERS):

@@ -67,7 +67,8 @@ def _read_layers(parameters: Parameters, name: str, channels: int, dtype: torch.
 
 def _activations(image: Tensor, layers: Sequence[tuple[Tensor, Tensor]]) -> list[Tensor]:
     """Of each layer, from `image` [B, (real, imaginary), time, frequency]. The last layer's are the verdicts."""
-    x, found = image.contiguous(memory_format=torch.channels_last), []
+    x = image.contiguous(memory_format=torch.channels_last)
+    found: list[Tensor] = []
     for (taps, bias), (kernel, stride, dilation) in zip(layers, _LAYERS, strict=False):
         x = F.conv2d(x, taps, bias, stride, (kernel[0] // 2 * dilation[0], kernel[1] // 2), dilation)
         found.append(x := F.leaky_relu(x, 0.2) if len(found) < len(_LAYERS) - 1 else x)

@@ -28,14 +28,14 @@ def export(folder: Path, layout: Layout, parameters: Parameters, voices: Mapping
             rows[name] = FrameEmbedding(stored, layout.params).voice(voice.cpu())
     layout = layout.with_voices({name: len(voice) for name, voice in rows.items()})
     (folder / VOICE_FOLDER).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as name:
-        aside = Path(name)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as temporary:
+        aside = Path(temporary)
         (aside / VOICE_FOLDER).mkdir()
         (aside / WEIGHTS_FILE).write_bytes(save(tensors))
         (aside / PARAMS_FILE).write_text(json.dumps(layout.document, indent=2) + "\n")
         (aside / TOKENIZER_FILE).write_text(json.dumps(layout.tekken))
-        for voice, embedding in rows.items():
-            torch.save(embedding.to("cpu", torch.bfloat16, copy=True), aside / VOICE_FOLDER / f"{voice}.pt")
+        for name, embedding in rows.items():
+            torch.save(embedding.to("cpu", torch.bfloat16, copy=True), aside / VOICE_FOLDER / f"{name}.pt")
         for path in [path for path in aside.rglob("*") if path.is_file()]:
             path.replace(folder / path.relative_to(aside))
     for path in (folder / VOICE_FOLDER).glob("*.pt"):

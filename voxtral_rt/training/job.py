@@ -1,6 +1,7 @@
 """What a stage is asked to do, and the work on the corpus that it keeps between runs."""
 
 import hashlib
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,7 +52,9 @@ class Job:
 
     def identity(self, layout: Layout, **more: str) -> dict[str, str]:
         """What a saved state must share with this run. One that does not is refused here, before any long work."""
-        identity = {"data": fingerprint(self.utterances), "sizes": layout.sizes, "--from": self.start_digest, **more}
+        codec = json.dumps(layout.document["multimodal"]["audio_tokenizer_args"], sort_keys=True)
+        sizes = codec if self.stage == "codec" else layout.sizes
+        identity = {"data": fingerprint(self.utterances), "sizes": sizes, "--from": self.start_digest, **more}
         read_state(self.state, identity)
         return identity
 

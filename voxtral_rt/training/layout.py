@@ -49,6 +49,7 @@ class Layout:
     def scratch(cls, sizes: Sizes, codec_of: "Layout | None" = None) -> "Layout":
         """A new model that reads bytes. Its codec has the sizes of `codec_of`, if that is given."""
         codec = codec_of.document["multimodal"]["audio_tokenizer_args"] if codec_of else _codec_args(sizes)
+        width = sizes.backbone.dim  # Mistral's flow head loads only at the backbone's width
         audio = {
             "semantic_codebook_size": codec["semantic_codebook_size"],
             "acoustic_codebook_size": codec["acoustic_codebook_size"],
@@ -58,8 +59,8 @@ class Layout:
             "audio_token_id": 24,
             "begin_audio_token_id": 25,
             "input_embedding_concat_type": "sum",
-            "acoustic_transformer_args": {"input_dim": sizes.backbone.dim, "use_biases": False}
-            | msgspec.to_builtins(sizes.flow),
+            "acoustic_transformer_args": msgspec.to_builtins(sizes.flow)
+            | {"dim": width, "input_dim": width, "use_biases": False},
         }
         document = msgspec.to_builtins(sizes.backbone) | {
             "norm_eps": 1e-5,

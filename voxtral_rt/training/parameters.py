@@ -21,7 +21,7 @@ AUDIO_TABLE = "mm_audio_embeddings.audio_codebook_embeddings.embeddings.weight"
 _GAIN = "conv.parametrizations.weight.original0"
 # A fresh vector is filled with 1, and a fresh matrix keeps its input's size, except for these. Speech is near 0.1.
 _FILLS = {"_scale": 0.01, ".bias": 0.0, f"input_proj.{_GAIN}": 8.0, f"output_proj.{_GAIN}": 0.02}
-_MATRIX_GAINS = {"wo.weight": 0.3, "w2.weight": 0.3, "_codebook_output.weight": 0.1}
+_MATRIX_GAINS = {"wo.weight": 0.3, "w2.weight": 0.3, "_codebook_output.weight": 0.1, "distillation": 0.02}
 _TABLE_DEVIATIONS = {TOKEN_TABLE: 1.0, AUDIO_TABLE: 37**-0.5, CODEBOOK + "embedding_sum": 1.0}
 
 

@@ -99,7 +99,8 @@ class CodedCorpus:
 
     def presets(self) -> dict[str, Tensor]:
         """For the speakers with the most speech, from their first recordings."""
-        frames, found = min(self._longest_reference, round(self._settings.preset_seconds / FRAME_SECONDS)), {}
+        frames = min(self._longest_reference, round(self._settings.preset_seconds / FRAME_SECONDS))
+        found: dict[str, Tensor] = {}
         for speaker in sorted(self._frames, key=lambda name: -self._frames[name])[: self._settings.presets]:
             names = (preset_name(speaker) + f"_{number}" * (number > 1) for number in itertools.count(1))
             name = next(name for name in names if name.casefold() not in map(str.casefold, found))
@@ -145,7 +146,7 @@ class Encoder:
 def frame_weights(samples: Samples) -> Tensor:
     """1 for speech, less for a pause, and 0 for a silence beyond its first second."""
     speech = speech_blocks(block_levels(samples)).reshape(-1, FRAME_SAMPLES // BLOCK).any(1)
-    numbers = np.arange(len(speech))
+    numbers = np.arange(speech.size)
     silent_for = numbers - np.maximum.accumulate(np.where(speech, numbers, -1))
     return torch.from_numpy(np.where(speech, 1, _PAUSE_WEIGHT * (silent_for <= _SECOND))).float()
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from voxtral_rt.audio.samples import NO_SAMPLES, Samples
-from voxtral_rt.engine.plan import Ints, Plan
+from voxtral_rt.engine.plan import Plan
 from voxtral_rt.engine.runner import Flight
 from voxtral_rt.engine.startup import start_engine
 from voxtral_rt.errors import error_from_code
@@ -49,11 +49,11 @@ class Sampler:
         config = EngineConfig(folder=str(checkpoint.folder), device=str(device), max_streams=1, custom_voices=True)
         self._engine, self._prompts, self._opened = start_engine(config), PromptEncoder(checkpoint), 0
         torch.set_num_threads(threads)  # the engine lowers it for a small model
-        self._flights: list[tuple[Ints, Flight]] = []
+        self._flights: list[tuple[list[int], Flight]] = []
         launch = self._engine.runner.launch
 
         def record(plan: Plan) -> Flight:
-            self._flights.append((self._engine.scheduler.stream_ids[plan.slots], launch(plan)))
+            self._flights.append((self._engine.scheduler.stream_ids[plan.slots].tolist(), launch(plan)))
             return self._flights[-1][1]
 
         self._engine.runner.launch = record  # type: ignore[method-assign]
@@ -83,7 +83,7 @@ class Sampler:
         engine.disconnect(0, 0.0)
         codes = defaultdict(list)  # beyond the frames reported: END, and on a GPU one more that was launched in vain
         for owners, flight in self._flights:
-            for stream, row in zip(owners.tolist(), flight.device_sampled.cpu().numpy(), strict=True):
+            for stream, row in zip(owners, flight.device_sampled.cpu().numpy(), strict=True):
                 codes[stream].append(row[:-1])
         self._flights.clear()
         return [

@@ -31,7 +31,6 @@ class BackboneSizes(Section, frozen=True, kw_only=True):
 
 
 class FlowSizes(Section, frozen=True, kw_only=True):
-    dim: Size | None = None
     n_layers: Size = 2
     hidden_dim: Size = 384
     head_dim: Size = 32

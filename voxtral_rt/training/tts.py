@@ -83,8 +83,17 @@ def collate(examples: Sequence[Example], layout: Layout, device: torch.device) -
     )
     targets = torch.cat([with_end(example.codes) for example in examples]).long()
     frame_weights = torch.cat([_weights(example) for example in examples])
-    tensors = (tokens, torch.cat(rows), torch.cat(fed), positions, positions // length, targets, frame_weights)
-    return Batch(*(tensor.to(device) for tensor in tensors), text_starts, frame_starts)  # type: ignore[call-arg]
+    return Batch(
+        tokens=tokens.to(device),
+        rows=torch.cat(rows).to(device),
+        fed=torch.cat(fed).to(device),
+        positions=positions.to(device),
+        owners=(positions // length).to(device),
+        targets=targets.to(device),
+        weights=frame_weights.to(device),
+        text_starts=text_starts,
+        frame_starts=frame_starts,
+    )
 
 
 def _weights(example: Example) -> Tensor:

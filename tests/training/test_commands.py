@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 
 from tests.engine.harness import FIXTURE
 from tests.training.tiny import CONFIG, arguments, shown, tensors, train, tune, write_corpus
-from voxtral_rt.model.checkpoint import Checkpoint
+from voxtral_rt.model.checkpoint import RELEASED_MODEL, Checkpoint
 from voxtral_rt.model.frames import with_end
 from voxtral_rt.model.voice import Voice
 from voxtral_rt.training.layout import Layout
@@ -113,6 +113,11 @@ def test_a_checkpoint_without_an_encoder_is_refused(corpus, tmp_path, stage):
     assert "has no codec encoder" in train(stage, corpus, tmp_path / "out", "--from", model, status=1)
 
 
+def test_the_released_model_is_refused_without_a_download(corpus, tmp_path, monkeypatch):
+    monkeypatch.delattr(Checkpoint, "open")
+    assert "has no codec encoder" in train("tts", corpus, tmp_path, "--from", RELEASED_MODEL, status=1)
+
+
 def test_no_checkpoint_is_written_over(corpus, codec, tmp_path):
     model = shutil.copytree(FIXTURE, tmp_path / "model")
     assert "would replace" in train("codec", corpus, model, status=1)
@@ -146,12 +151,15 @@ def test_recordings_that_cannot_be_learned_are_reported_before_training(codec, t
 
 @pytest.mark.parametrize(
     ("config", "cause"),
-    [("[tts]\nstep = 3", "unknown field `step`"), ("[codec]\nrate = -1", "codec.rate"), ("[codec", "line|end of")],
+    [
+        ("[tts]\nstep = 3", "unknown field `step`"),
+        ("[codec]\nrate = -1", "codec.rate"),
+        ("[codec", "not a training configuration"),
+    ],
 )
-def test_a_bad_configuration_is_named(corpus, tmp_path, config, cause):
+def test_a_bad_configuration_is_named(tmp_path, config, cause):
     (tmp_path / "tiny.toml").write_text(config)
-    output = train("codec", tmp_path, tmp_path / "out", status=1)
-    assert any(words in output for words in cause.split("|"))
+    assert cause in train("codec", tmp_path, tmp_path / "out", status=1)
 
 
 @pytest.mark.slow

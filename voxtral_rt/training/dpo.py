@@ -100,7 +100,8 @@ class Candidates:
     def __init__(self, job: Job, checkpoint: Checkpoint, encoder: Encoder) -> None:
         self._job, self._checkpoint, self._encoder, self._settings = job, checkpoint, encoder, job.settings.dpo
         settings, abilities = self._settings, checkpoint.params.abilities
-        self.key = (settings.samples, settings.cfg, settings.noise_scale, settings.whisper, settings.seed)
+        sampling = (settings.samples, settings.cfg, settings.noise_scale, settings.whisper, settings.seed)
+        self.key = (sampling, abilities, job.settings.language, job.settings.tts.preset_seconds)
         order = np.random.default_rng(settings.seed).permutation(len(job.utterances))[: settings.prompts]
         self._rows = [job.utterances[index] for index in order]
         rules = TextRules(
@@ -112,10 +113,11 @@ class Candidates:
         self._texts, faults = {}, []
         for row in self._rows:
             try:
-                segments = split_text(row.text, rules)
-                self._texts[row.line] = max((segment.text for segment in segments), key=len)
-            except (InvalidTextError, ValueError) as error:
-                faults.append((row.line, f"the model cannot say this text ({error})"))
+                self._texts[row.line] = max((segment.text for segment in split_text(row.text, rules)), key=len)
+            except InvalidTextError as error:
+                faults.append((row.line, str(error)))
+            except ValueError:
+                faults.append((row.line, "the text has nothing to say"))
         report(job.corpus, faults)
         self._recordings: dict[str, list[Utterance]] = defaultdict(list)
         for row in job.utterances:
@@ -129,7 +131,7 @@ class Candidates:
         heard = list({row.line: row for own in rows for row in (own, *self._recordings[own.speaker])}.values())
         frames = job.prepared("lengths", None, from_audio(lambda _, samples: len(samples) // FRAME_SAMPLES), heard)
         lengths = {row.line: count for row, count in zip(heard, frames, strict=True)}
-        key = (job.start_digest, job.settings.language, self.key)
+        key = (job.start_digest, self.key)
         judged = job.prepared("samples", key, lambda shard: self._sample(shard, lengths), rows, _SHARD_PROMPTS)
         for unused in ("_sampler", "_judges"):  # training needs their memory
             vars(self).pop(unused, None)

@@ -68,10 +68,7 @@ class Job:
     def start_with_encoder(self) -> Path:
         assert self.start
         if not WeightsFile(self.start / WEIGHTS_FILE).has_encoder:
-            raise CheckpointError(
-                f"{self.start} has no codec encoder, so recordings cannot be turned into codes to learn from. "
-                "Mistral's released checkpoint leaves the encoder out. Start from one made by `voxtral-rt train`."
-            )
+            raise no_encoder(self.start)
         return self.start
 
     def prepared(
@@ -103,6 +100,13 @@ class Job:
         results = [result for path in shards for result in (read_state(path, {}) or {})["results"]]
         report(self.corpus, [(row.line, got) for row, got in zip(rows, results, strict=True) if isinstance(got, str)])
         return results
+
+
+def no_encoder(model: Path | str) -> CheckpointError:
+    return CheckpointError(
+        f"{model} has no codec encoder, so recordings cannot be turned into codes to learn from. "
+        "Mistral's released checkpoint leaves the encoder out. Start from one made by `voxtral-rt train`."
+    )
 
 
 def from_audio(make: Callable[[Utterance, Samples], Any]) -> Callable[[Sequence[Utterance]], list[Any]]:

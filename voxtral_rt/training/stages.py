@@ -6,16 +6,25 @@ from pathlib import Path
 from voxtral_rt.corpus import find_list, read_corpus
 from voxtral_rt.engine.devices import choose_device
 from voxtral_rt.errors import TrainingError
-from voxtral_rt.model.checkpoint import PARAMS_FILE, TOKENIZER_FILE, VOICE_FOLDER, WEIGHTS_FILE, Checkpoint
+from voxtral_rt.model.checkpoint import (
+    PARAMS_FILE,
+    RELEASED_MODEL,
+    TOKENIZER_FILE,
+    VOICE_FOLDER,
+    WEIGHTS_FILE,
+    Checkpoint,
+)
 from voxtral_rt.training import codec, dpo, pretraining
 from voxtral_rt.training.guided import codec as guided_codec
 from voxtral_rt.training.guided import tts as guided_tts
-from voxtral_rt.training.job import WORK_FOLDER, Job
+from voxtral_rt.training.job import WORK_FOLDER, Job, no_encoder
 from voxtral_rt.training.loop import say
 from voxtral_rt.training.settings import Settings
 
 
 def run(stage: str, data: Path, start: str | None, out: Path, settings: Settings) -> None:
+    if start == RELEASED_MODEL and stage != "codec":  # known without downloading 8 GB
+        raise no_encoder(start)
     device, folder = choose_device(settings.device), _start_folder(start) if start else None
     if folder and folder.resolve() == out.resolve():
         raise TrainingError("--out must not be the folder given as --from, which a resumed run reads again.")

@@ -35,6 +35,7 @@ from voxtral_rt.messages import (
 # 200 Hz and two harmonics: whole periods in a frame, so frames join without a click.
 _PHASE = 2 * np.pi * 200 * np.arange(FRAME_SAMPLES) / SAMPLE_RATE
 TONE = (0.1 * np.sin(_PHASE) + 0.05 * np.sin(3 * _PHASE) + 0.02 * np.sin(7 * _PHASE)).astype(np.float32).tobytes()
+_VOICE_TOKEN, _MARKS = 24, 5  # a prompt is a token for each row of the voice, these marks and the text
 decode_commands = msgspec.msgpack.Decoder(list[Command]).decode
 
 
@@ -72,7 +73,7 @@ class StandIn:
 
     def length(self, speak: Speak) -> int:
         """In frames: about one for each character of `mini`'s text, as in speech."""
-        return max(len(speak.prompt) - 9, 4)
+        return max(len(speak.prompt) - speak.prompt.count(_VOICE_TOKEN) - _MARKS, 4)
 
     def frame(self, stream: Stream) -> bytes:
         return TONE

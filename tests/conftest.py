@@ -5,9 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from voxtral_rt.model.checkpoint import Checkpoint
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or importing ONNX Runtime, as Pipecat does, reaches for the network
 
 FIXTURE = Path(__file__).parent / "data" / "fixture"
+MINI = Checkpoint.open("mini")  # it is trained again from time to time, so tests ask it for its voices
+VOICE = MINI.voices[-1]
 
 
 @pytest.fixture(scope="session")

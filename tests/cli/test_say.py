@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 from safetensors.numpy import load_file
 
-from tests.conftest import FIXTURE
+from tests.conftest import FIXTURE, MINI
 from tests.session.test_contract import Manual
 from voxtral_rt import VoxtralRuntime
 from voxtral_rt.cli import main
@@ -136,7 +136,7 @@ def test_options_come_from_the_environment_and_the_lexicon_from_a_file(tmp_path)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["Hello.", "--voice", "nobody"], "The voices are: robot"),
+        (["Hello.", "--voice", "nobody"], f"The voices are: {', '.join(MINI.voices)}."),
         ([" "], "empty"),
         (["今天天气很好。"], "今"),
         (["Hello.", "--speed", "nan"], "speed"),
@@ -149,6 +149,7 @@ def test_options_come_from_the_environment_and_the_lexicon_from_a_file(tmp_path)
         (["Hello.", "--srt", "no/x.srt"], "no folder"),
         (["Hello.", "--srt", "x.wav"], "different files"),
         (["--file", "in.txt", "--srt", "in.txt"], "different files"),
+        (["Hello.", "--ref-audio", "in.txt", "--srt", "in.txt"], "different files"),
         (["Hello.", "--file", "in.txt"], "not both"),
         (["--file", "in.txt", "--encoding", "hex"], "--encoding"),
         (["--file", "/dev/zero"], "5,000,000"),

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { createToken, Player, VoxtralClient, VoxtralError } from "../../clients/javascript/src/index.js";
 
-const { SERVER, API_KEY: apiKey } = process.env;
+const { SERVER, API_KEY: apiKey, VOICES, DEFAULT_VOICE } = process.env;
 const SHORT = "Thanks for calling.";
 const LONG = "Thanks for calling. Your order left our store today. It should reach you soon. ".repeat(20).trim();
 const closers = [];
@@ -64,7 +64,7 @@ async function network() {
 
 export async function speaks_a_text() {
   const client = connect();
-  assert.deepEqual((await client.connect()).voices, ["robot"]);
+  assert.deepEqual((await client.connect()).voices, VOICES.split(","));
   const speech = client.say(SHORT);
   let [position, peak] = [0, 0];
   for await (const chunk of speech) {
@@ -264,7 +264,7 @@ export async function a_failure_that_nobody_awaits_is_logged() {
 export async function tokens_stand_in_for_the_key() {
   const token = await createToken(SERVER, { apiKey: `${apiKey}\n`, expiresInSeconds: 120 });
   for (const url of [SERVER, `${SERVER}/v1/`, `${SERVER.replace("http", "ws")}/v1/audio/speech/realtime`]) {
-    assert.equal((await connect({ apiKey: undefined, token }, url).connect()).voice, "robot");
+    assert.equal((await connect({ apiKey: undefined, token }, url).connect()).voice, DEFAULT_VOICE);
   }
   await assert.rejects(connect({ apiKey: "wrong" }).connect(), { code: "unauthorized", retryable: false });
   for (const token of [undefined, "wrong"]) {

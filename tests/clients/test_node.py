@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.clients.conftest import API_KEY, ROOT
+from tests.conftest import MINI
 
 SCENARIOS = ROOT / "tests/clients/node_scenarios.mjs"
 PACKAGE = ROOT / "clients/javascript"
@@ -33,7 +34,8 @@ def project(tmp_path):
 
 @pytest.mark.parametrize("scenario", re.findall(r"^export async function (\w+)", SCENARIOS.read_text(), re.M))
 def test_client(node, server, scenario):
-    result = run([*node, SCENARIOS, scenario], env=os.environ | {"SERVER": server.url, "API_KEY": API_KEY})
+    voices = {"VOICES": ",".join(MINI.voices), "DEFAULT_VOICE": MINI.default_voice}
+    result = run([*node, SCENARIOS, scenario], env=os.environ | voices | {"SERVER": server.url, "API_KEY": API_KEY})
     assert (result.stdout, result.stderr) == ("passed\n", "")
 
 

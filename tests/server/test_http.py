@@ -7,11 +7,12 @@ import wave
 
 import pytest
 
+from tests.conftest import MINI, VOICE
 from tests.server.client import TEXT, decoded_seconds, http, post_speech
 from tests.server.serving import serving
 
 pytestmark = pytest.mark.anyio
-VLLM = {"model": "mistralai/Voxtral-4B-TTS-2603", "input": TEXT, "voice": "robot"}
+VLLM = {"model": "mistralai/Voxtral-4B-TTS-2603", "input": TEXT, "voice": VOICE}
 
 
 async def test_vllm_gets_a_whole_wav_by_default(server):
@@ -38,8 +39,8 @@ async def test_vllm_whole_streamed_and_as_events(server, format):
 @pytest.mark.parametrize(
     ("fields", "headers", "dialect", "format"),
     [
-        ({"voice_id": "robot", "response_format": "pcm"}, {}, "mistral", "float32_24000"),
-        ({"speaker": "robot", "response_format": "pcm"}, {}, "vllm-omni", "pcm_24000"),
+        ({"voice_id": VOICE, "response_format": "pcm"}, {}, "mistral", "float32_24000"),
+        ({"speaker": VOICE, "response_format": "pcm"}, {}, "vllm-omni", "pcm_24000"),
         ({"voice": "alloy", "model": "tts-1"}, {}, "openai", "mp3"),
         ({"response_format": "pcm"}, {"X-Voxtral-Dialect": "mistral"}, "mistral", "float32_24000"),
         ({"format": "mulaw_8000", "sample_rate": 8000}, {}, "vllm-omni", "mulaw_8000"),
@@ -113,7 +114,7 @@ async def test_a_lexicon_cannot_swell_a_whole_reply_without_bound(server, monkey
 
 async def test_voices_and_unknown_routes(server):
     async with http(server) as client:
-        assert (await client.get("/v1/audio/voices")).json()["voices"] == ["robot"]
+        assert (await client.get("/v1/audio/voices")).json()["voices"] == list(MINI.voices)
         assert (await client.get("/v1/audio/voices?limit=0")).status_code == 400
         assert (await client.get("/v1/audio/voices/nobody")).json()["error"]["code"] == "not_found"
         assert (await client.post("/v1/audio/voices")).status_code == 405

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.conftest import FIXTURE
+from tests.conftest import FIXTURE, MINI
 from tests.server.client import ENDLESS, LONG, TEXT, audio, decoded_seconds, error_name, eventually, opened
 from tests.server.serving import serving
 from voxtral_rt.audio.formats import FORMATS
@@ -32,7 +32,8 @@ async def test_golden_case_3_arrives_within_one_step(local_runtime):
 async def test_the_greeting_announces_settings_and_limits(server):
     async with opened(server) as socket:
         greeting = socket.greeting
-    assert (greeting["type"], greeting["voices"], greeting["formats"]) == ("session.created", ["robot"], list(FORMATS))
+    assert (greeting["type"], greeting["formats"]) == ("session.created", list(FORMATS))
+    assert greeting["voices"] == list(MINI.voices)
     assert greeting["session"].items() >= {"format": "float32_24000", "response_format": "pcm"}.items()
     assert greeting["limits"].items() >= {"max_text_chars": 100_000, "max_queued_turns": 64, "lead_ms": 2000}.items()
 
@@ -41,7 +42,7 @@ async def test_updates_add_up_and_null_restores_a_default(server):
     async with opened(server, format="mulaw_8000", cfg=2) as socket:
         assert (await socket.update(speed=1.5)).items() >= {"sample_rate": 8000, "expressiveness": 2}.items()
         session = await socket.update(response_format="opus", expressiveness=3, speed=None, voice="alloy")
-    assert session.items() >= {"format": "ogg", "cfg": 3, "speed": 1, "voice": "robot"}.items()
+    assert session.items() >= {"format": "ogg", "cfg": 3, "speed": 1, "voice": MINI.default_voice}.items()
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -241,12 +242,12 @@ async def test_messages_out_of_order_change_nothing(server):
 @pytest.mark.parametrize(
     ("session", "name", "word"),
     [
-        ({"voice": "nobody"}, "unknown_voice", "robot"),
+        ({"voice": "nobody"}, "unknown_voice", ", ".join(MINI.voices)),
         ({"speed": "fast"}, "invalid_option", "speed"),
         ({"binary": 1}, "invalid_option", "binary"),
         ({"response_format": ["pcm"]}, "invalid_option", "response_format"),
         ({"response_format": "pcm", "format": "pcm_8000"}, "invalid_option", "response_format"),
-        ({"ref_audio": "AAAA"}, "invalid_option", "ref_audio"),
+        ({"ref_audio": "clip.wav"}, "invalid_option", "ref_audio"),
         ({"lexicon": {"a": "b" * 60_000}}, "invalid_option", "lexicon"),
         ({"self": 1}, "invalid_option", "self"),
         (5, "invalid_message", "session"),

@@ -8,6 +8,7 @@ import openai
 import pytest
 from mistralai.client import Mistral, errors
 
+from tests.conftest import MINI, VOICE
 from tests.server.client import TEXT, decoded_seconds, http
 from tests.server.serving import serving
 
@@ -35,7 +36,7 @@ async def mistral(server):
 
 @pytest.fixture
 async def reference(open_ai):
-    reply = await open_ai.audio.speech.create(model="tts-1", voice="robot", input=TEXT, response_format="pcm")
+    reply = await open_ai.audio.speech.create(model="tts-1", voice=VOICE, input=TEXT, response_format="pcm")
     return np.frombuffer(reply.content, np.int16) / 32768
 
 
@@ -63,7 +64,7 @@ async def test_openai_gets_every_format(open_ai, reference, format, kind):
 
 
 async def test_openai_events(open_ai, reference):
-    request = {"model": "gpt-4o-mini-tts", "voice": {"id": "robot"}, "response_format": "pcm", "stream_format": "sse"}
+    request = {"model": "gpt-4o-mini-tts", "voice": {"id": VOICE}, "response_format": "pcm", "stream_format": "sse"}
     async with open_ai.audio.speech.with_streaming_response.create(input=TEXT, **request) as reply:
         *deltas, done = [json.loads(line[6:]) async for line in reply.iter_lines() if line.startswith("data: ")]
     data = b"".join(base64.b64decode(delta["audio"]) for delta in deltas)
@@ -84,7 +85,7 @@ async def test_openai_speed_errors_and_models(open_ai, reference):
 
 @pytest.mark.parametrize("format", ["pcm", "wav", "mp3", "flac", "opus"])
 async def test_mistral_gets_every_format_whole_streamed_and_realtime(mistral, reference, format):
-    request = {"voice_id": "robot", "response_format": format}
+    request = {"voice_id": VOICE, "response_format": format}
     whole = await mistral.audio.speech.complete_async(input=TEXT, **request)
     assert_is(reference, base64.b64decode(whole.audio_data), format)
     streamed = [
@@ -115,7 +116,7 @@ async def test_mistral_holds_a_conversation(mistral):
 
 
 async def test_mistral_errors(mistral):
-    with pytest.raises(errors.HTTPValidationError, match="robot"):
+    with pytest.raises(errors.HTTPValidationError, match=VOICE):
         await mistral.audio.speech.complete_async(input=TEXT, voice_id="en_paul_neutral")
     events = [event async for event in mistral.audio.realtime_speech.speak_stream(tokens(), "x", voice_id="nobody")]
     assert [event.type for event in events] == ["session.created", "error"]
@@ -124,8 +125,9 @@ async def test_mistral_errors(mistral):
 
 @pytest.mark.filterwarnings("ignore:.*Offset pagination")
 async def test_mistral_lists_voices(mistral):
-    assert [voice.id for voice in (await mistral.audio.voices.search_async(query="ROB")).result.data] == ["robot"]
+    found = await mistral.audio.voices.search_async(query=VOICE[1:].upper())
+    assert [voice.id for voice in found.result.data] == [VOICE]
     page = await mistral.audio.voices.list_async()
-    assert ([voice.id for voice in page.items], page.total) == (["robot"], 1)
-    assert (await mistral.audio.voices.list_async(offset=1)).items == []
-    assert (await mistral.audio.voices.get_async(voice_id="robot")).type == "preset"
+    assert ([voice.id for voice in page.items], page.total) == (list(MINI.voices), len(MINI.voices))
+    assert (await mistral.audio.voices.list_async(offset=len(MINI.voices))).items == []
+    assert (await mistral.audio.voices.get_async(voice_id=VOICE)).type == "preset"

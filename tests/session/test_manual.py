@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import MINI
 from tests.session.virtual import tokens
 from voxtral_rt import VoxtralSession
 
@@ -46,5 +47,5 @@ def test_commands(tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     script = "".join(examples("cli.md", "sh"))
     printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, text=True)
-    assert "four dollars" in printed and "\nrobot\n" in printed and "Live streams:" in printed
+    assert "four dollars" in printed and f"\n{MINI.default_voice}\n" in printed and "Live streams:" in printed
     assert {file.name for file in tmp_path.iterdir()} == {"book.txt", "book.mp3", "book.srt", "hello.wav", "hold.wav"}

@@ -67,7 +67,7 @@ def record(speaker: str, corpus: Path | None, work: Path, seconds: float) -> tup
 
 
 def without_encoder(checkpoint: Checkpoint, work: Path) -> Path:
-    folder = shutil.copytree(checkpoint.folder, work / "withheld", ignore=shutil.ignore_patterns(WEIGHTS_FILE))
+    folder = shutil.copytree(checkpoint.folder, work / "withheld", ignore=shutil.ignore_patterns(WEIGHTS_FILE, "training"))
     encoder = ("audio_tokenizer.input_proj.", "audio_tokenizer.encoder_blocks.")
     tensors = load_file(checkpoint.folder / WEIGHTS_FILE)
     save_file({name: tensor for name, tensor in tensors.items() if not name.startswith(encoder)}, folder / WEIGHTS_FILE)
@@ -190,10 +190,10 @@ def main() -> None:
     parser.add_argument("--model", default="mini")
     parser.add_argument("--corpus", type=Path)
     parser.add_argument("--speakers", nargs="+", help="only these")
-    parser.add_argument("--seconds", type=float, help="of each clip: 3.2 for codes and 8 for voices")
+    parser.add_argument("--seconds", type=float, help="of each clip: 2.4 for codes and 8 for voices")
     parser.add_argument("--sentences", type=int, default=10, help="spoken in each voice")
     args = parser.parse_args()
-    args.seconds = args.seconds or (3.2 if args.part == "codes" else 8)
+    args.seconds = args.seconds or (2.4 if args.part == "codes" else 8)
     recorded = sorted(path.name for path in args.corpus.iterdir() if path.is_dir()) if args.corpus else []
     with tempfile.TemporaryDirectory() as work:
         os.environ["XDG_CACHE_HOME"] = work  # so the inverse network is fitted afresh

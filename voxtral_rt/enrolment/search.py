@@ -40,7 +40,7 @@ class Search:
     @torch.no_grad()
     def measure(self, codes: Tensor) -> float:
         """The spectral distance in dB between the clip and these codes, decoded."""
-        return _finite(self._distance(self._quantiser.latents(codes)))
+        return _finite(self._distances(self._quantiser.latents(codes)).mean())
 
     def descend(self, codes: Tensor, rate: float = RATE, patience: int = PATIENCE) -> Iterator[Step]:
         """A round is `patience` steps, or a third of those so far, so a decoder that yields slowly is given longer."""
@@ -49,6 +49,7 @@ class Search:
             part.clone().requires_grad_() for part in quantiser.latents(codes).split(quantiser.widths, -1)
         )
         spread = quantiser.codebook.var(0, correction=0).mean().sqrt().item()
+        least, greatest = quantiser.codebook.aminmax(dim=0)
         optimiser = torch.optim.Adam([{"params": [semantic]}, {"params": [acoustic]}], betas=(0.8, 0.95))
 
         def latents() -> Tensor:
@@ -59,11 +60,12 @@ class Search:
 
         def step(semantic_rate: float, acoustic_rate: float) -> float:
             chosen = nearest()[0] + (semantic - semantic.detach())
-            found = self._distance(torch.cat([chosen, acoustic], -1))
+            found = self._distances(torch.cat([chosen, acoustic], -1)).mean()
             optimiser.zero_grad()
             (found + _PULL * acoustic.square().mean()).backward()
             optimiser.param_groups[0]["lr"], optimiser.param_groups[1]["lr"] = semantic_rate * spread, acoustic_rate
             optimiser.step()
+            semantic.detach().clamp_(least, greatest)
             acoustic.detach().clamp_(-1, 1)
             return _finite(found)
 
@@ -78,6 +80,11 @@ class Search:
                 if not gained:
                     break
 
+        with torch.no_grad():  # the gradient cannot foresee a jump to another semantic code: undo those that harmed
+            options = quantiser.latents(codes).split(quantiser.widths, -1)[0], nearest()[0]
+            before, after = (self._distances(torch.cat([option, acoustic], -1)) for option in options)
+            semantic.copy_(torch.where((before < after)[..., None], *options))
+
         rounding, done = max(3 * patience, steps // 2), (1 - _ROUNDING_SHARE) * steps / (steps + 4 * patience)
         fixed, values = torch.zeros_like(acoustic, dtype=torch.bool), acoustic.detach()
         for count in range(1, rounding + 1):
@@ -88,8 +95,8 @@ class Search:
             values.copy_(levels.where(fixed, values))
             yield Step(latents(), done + (1 - done) * count / rounding)
 
-    def _distance(self, latents: Tensor) -> Tensor:
-        return distance(self._analyse(self._decoder.whole(latents)), self.spectra).mean()
+    def _distances(self, latents: Tensor) -> Tensor:
+        return distance(self._analyse(self._decoder.whole(latents)), self.spectra)
 
 
 def _finite(found: Tensor) -> float:

@@ -12,7 +12,7 @@ from voxtral_rt import VoxtralRuntime
 @pytest.fixture(scope="package")
 async def shared_runtime(anyio_backend, tmp_path_factory):
     folder = tmp_path_factory.mktemp("store") / "voices"
-    async with VoxtralRuntime(MODEL, "cpu", "float32", max_streams=8, voice_dir=folder) as runtime:
+    async with VoxtralRuntime(MODEL, "cpu", "float32", flow_steps=1, max_streams=8, voice_dir=folder) as runtime:
         yield runtime
 
 

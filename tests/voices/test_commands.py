@@ -12,10 +12,23 @@ import pytest
 import torch
 
 from tests.cli.test_say import run
+from tests.engine.harness import GOLDEN
 from tests.server.client import http
 from tests.server.serving import serve_process
 from tests.session.test_manual import examples
-from tests.voices.support import MODEL, PRESETS, SAMPLE, SPEECH, TEXT, changed_model, clip, files, retrain, speak
+from tests.voices.support import (
+    MODEL,
+    PRESETS,
+    SAMPLE,
+    SPEECH,
+    TEXT,
+    changed_model,
+    clip,
+    drop_encoder,
+    files,
+    retrain,
+    speak,
+)
 from voxtral_rt import InvalidVoiceError, VoxtralRuntime
 from voxtral_rt.messages import MAX_VOICE_ROWS
 from voxtral_rt.voices import __main__ as child
@@ -75,12 +88,22 @@ async def test_embeddings_go_out_and_come_in(local, folder, tmp_path):
         await local.remake_voice("copy")
 
     await local.export_voice("sample", path)
-    rows, preset = (torch.load(each, weights_only=True) for each in (path, MODEL / "voice_embedding/fr_female.pt"))
+    rows = torch.load(path, weights_only=True)
     assert (rows.dtype, rows.shape) == (torch.bfloat16, (28, 64))
-    assert np.allclose(rows[-1].float(), preset[-1].float(), rtol=0.01)  # END
+    assert np.allclose(rows[-1].float(), GOLDEN["encoder.voice"][-1], rtol=0.01)  # END
     torch.save(torch.zeros(MAX_VOICE_ROWS, 65), path)
     with pytest.raises(InvalidVoiceError, match=r"needs \[rows, 64\]"):
         await local.import_voice("wide", path)
+
+
+@pytest.mark.slow
+def test_without_an_encoder_a_voice_is_found_by_optimisation(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "ada.wav").write_bytes(clip(0, 1.6))
+    settings = {"folder": folder, "model": changed_model(tmp_path / "bare", drop_encoder)}
+    assert "no consent" in voices("add", "ada", tmp_path / "ada.wav", **settings).stderr
+    listed = voices("list", "--long", **settings).stdout
+    assert "ada\toptimisation" in listed and "sample\tencoder" in listed
 
 
 @pytest.mark.slow

@@ -69,6 +69,15 @@ async def test_mistral_creates_lists_gets_and_deletes(mistral, local):
     assert not files(local.voice_dir)
 
 
+async def test_consent_in_a_header_is_utf_8(client):
+    body = {"name": "zoe", "sample_audio": encoded(clip())}
+    replies = [
+        await client.post(VOICES, json=body, headers={"X-Voxtral-Consent": "Zoé".encode(coding)})
+        for coding in ("latin-1", "utf-8")
+    ]
+    assert (replies[0].status_code, replies[1].json()["consent"]) == (400, "Zoé")
+
+
 async def test_ref_audio_from_every_client(mistral, server, local):
     async def text():
         yield TEXT

@@ -173,6 +173,15 @@ async def test_the_sample_of_version_1_speaks_and_is_made_again_the_same(local, 
     assert files(local.voice_dir) == [SAMPLE.name]
 
 
+async def test_a_voice_that_is_removed_while_it_is_made_again_stays_removed(local, folder):
+    shutil.copytree(folder, local.voice_dir)
+    with pytest.raises(UnknownVoiceError):
+        await local.remake_voice(
+            "sample", on_progress=lambda _: (local.voice_dir / SAMPLE.name).unlink(missing_ok=True)
+        )
+    assert not files(local.voice_dir)
+
+
 @pytest.mark.slow
 async def test_voices_outlive_the_engine(folder):
     async with VoxtralRuntime(MODEL, "cpu", max_streams=2, voice_dir=folder) as runtime:

@@ -123,7 +123,8 @@ class VoiceLibrary:
         self.store.check_new(name, replacing=True)
 
         def check_unchanged() -> None:
-            if self.store.read(name).header != file.header:
+            now = self.store.read(name)
+            if now.header != file.header or not np.array_equal(now.frames, file.frames):
                 raise InvalidVoiceError(f"The voice {name!r} was replaced while it was being made again.")
 
         return await self._enrol_and_save(file.header.info(name), file.clip, True, on_progress, check_unchanged)

@@ -131,6 +131,8 @@ class Renderer:
     def _find_voice(self) -> bool:
         """The turn keeps what it finds, whatever becomes of the name. False while `ref_audio` is being encoded."""
         if self._voice is None:
+            if self._options.ref_audio:  # a closed runtime must not start a process to encode it
+                self._backend.link.check_ready()
             self._voice = self._backend.find_voice(self._options)
             if isinstance(self._voice, asyncio.Task):
                 self._voice.add_done_callback(self._step_soon)

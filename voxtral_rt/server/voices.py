@@ -113,7 +113,8 @@ class Voices:
         async with self._service.uploads.read(request, "sample_audio") as body:
             clip = await take_clip(body, "sample_audio")
             fields = {name: value for name, value in body.items() if value is not None and name not in _IGNORED}
-            consent = fields.pop("consent", request.headers.get(CONSENT_HEADER))
+            stated = request.headers.get(CONSENT_HEADER, "").encode("latin-1")  # as it came
+            consent = fields.pop("consent", stated.decode(errors="surrogateescape"))
             name, replace = fields.pop("name", None), fields.pop("replace", False)
             info = describe_new(name, consent, replace, fields)
             if info.name in self._enrolling:

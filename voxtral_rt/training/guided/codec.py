@@ -20,7 +20,7 @@ from voxtral_rt.model.params import CodecParams
 from voxtral_rt.training.export import export
 from voxtral_rt.training.guided.analysis import HOP, VOICING, analyse, interpolation
 from voxtral_rt.training.guided.filterbank import build_filterbank
-from voxtral_rt.training.guided.guide import MUTE, SEMANTIC_CODES, Guide, phone_list
+from voxtral_rt.training.guided.guide import MUTE, SEMANTIC_CODES, Guide, phone_list, semantic_codes
 from voxtral_rt.training.guided.latents import HOPS, Latents, rounded
 from voxtral_rt.training.guided.speakers import Shift, colour, median_log_pitch
 from voxtral_rt.training.guided.vocoder import WIDTH, build_decoder
@@ -70,7 +70,7 @@ def run(job: Job) -> None:
         return {
             "envelope": 10 * F.mse_loss(acoustic[..., 1:], values[..., 1:]),
             "pitch": 4 * weighted_mean((acoustic[..., 0] - values[..., 0]).abs(), voiced + 0.1),
-            "phone": 0.15 * F.cross_entropy(logits.flatten(0, 1), codes.flatten()),
+            "semantic": 0.08 * F.cross_entropy(logits.flatten(0, 1), codes.flatten()),
         }
 
     train(parameters, losses, settings, job.state, identity)
@@ -153,8 +153,8 @@ class _Lessons:
         clip = F.pad(clip, (0, -len(clip) % (HOPS * HOP) + HOPS * HOP))
         x = self._encoder.patches(clip[None].to(self._device))
         heights = self._encoder.layers[1].whole(self._encoder.layers[0].whole(x))[0] @ self._reader.T
-        phones = self._guide.timed_phones(row)
-        codes = phones[torch.bucketize(torch.arange(len(heights)) * speed, phones[:, 1].float(), right=True) - 1, 0]
+        rows, end = (torch.arange(len(heights)) + HOPS) * speed, len(samples) // HOP
+        codes = semantic_codes(self._guide.timed_phones(row), rows, end)
         return heights.half().cpu(), analyse(clip)[: len(heights)].half(), codes.byte()
 
     def _vocoded(self, clip: Tensor, rng: np.random.Generator) -> Tensor:

@@ -1,4 +1,4 @@
-"""Examples for guided `train tts`, made afresh each step: spliced from two recordings, in a new voice, at any offset."""
+"""Examples for guided `train tts`, made afresh each step: spliced, in a new voice, and at any offset in the frame."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,16 @@ from voxtral_rt.corpus import Utterance
 from voxtral_rt.messages import FRAME_SECONDS
 from voxtral_rt.model.params import CODE_OFFSET
 from voxtral_rt.training.guided.analysis import BANDS, VOICING, analyse
-from voxtral_rt.training.guided.guide import CLOSE, MUTE, SEMANTIC_CODES, Guide, phone_list
+from voxtral_rt.training.guided.guide import (
+    CLOSE,
+    MUTE,
+    PHASES,
+    SEMANTIC_CODES,
+    Guide,
+    phone_list,
+    phones_at,
+    semantic_codes,
+)
 from voxtral_rt.training.guided.latents import HOPS, LEVELS, rounded
 from voxtral_rt.training.guided.speakers import Shift, colour, median_log_pitch
 from voxtral_rt.training.job import Job, from_audio
@@ -21,7 +30,7 @@ from voxtral_rt.training.settings import GuidedSettings
 from voxtral_rt.training.tts import Example
 
 _SILENCE = -12.0  # a band's log amplitude
-_USUAL_REFERENCE = (13, 40)  # frames. Longer ones cost more, and a few are enough to learn that they are no different
+_USUAL_REFERENCE = (13, 36)  # frames. Longer ones cost more, and a few are enough to learn that they are no different
 _LONG_REFERENCE_SHARE = 0.06
 _POOL = 4  # batches drawn at once, of which the examples nearest in length make one
 
@@ -45,7 +54,7 @@ class Hints:
     """What the alignment losses aim at. T + 1 counts an example's frames and its END."""
 
     values: Tensor  # [T + 1, 36] before rounding
-    phones: Tensor  # [T + 1, 5] three within the frame, and the two after its last
+    phones: Tensor  # [T + 1, HOPS] the labels of every second row of the frame and of the next
     characters: Tensor  # [T + 1] being spoken as the frame ends
     spelled: Tensor  # [characters] the first phone of each, or MUTE
 
@@ -89,8 +98,7 @@ class Examples:
         presets = {}
         for name, (speaker, shift) in voices.items():
             take = min(self._takes[speaker][:200], key=lambda take: self._oddness(speaker, take))
-            values, phones = self._frames(take, shift, self._times(take, self._settings.slowing, 2))
-            presets[name] = _codes(take.phones[phones[:, -1], 0], values)
+            presets[name] = _codes(*self._frames(take, shift, self._times(take, self._settings.slowing, 2)))
         return presets
 
     def _oddness(self, speaker: str, take: Take) -> float:
@@ -122,32 +130,21 @@ class Examples:
 
     def _example(self, speaker: str, take: Take, frames: int, rng: np.random.Generator) -> tuple[Example, Hints]:
         shift = Shift.draw(self._pitches[speaker], rng) if rng.random() < self._settings.shifted_share else Shift(0, 0)
-        times = self._times(take, self._settings.slowing, rng.uniform(0, HOPS))
-        values, phones = self._frames(take, shift, times)
-        labels = F.pad(take.phones[:, 0], (0, 2), value=CLOSE)
-        semantic = labels[phones[:, -1]]
-        semantic[-1] = CLOSE
-        # What is fed back is a little wrong, as the model's own frames will be.
-        other = labels[(phones[:, -1] + torch.randint(-1, 2, semantic.shape)).clamp_min(0)]
-        dice = torch.rand(len(semantic))
-        heard = torch.where(dice < 0.02, torch.randint_like(semantic, CLOSE + 1, SEMANTIC_CODES), semantic)
-        heard = torch.where((dice > 0.9) & (semantic != CLOSE) & (other != CLOSE), other, heard)
-        noise = torch.randn_like(values) * rng.uniform(0, 0.25)
-        noise[:, 0] *= 0.25
+        # No code comes before the first frame to tell its timing, so it is all but silent.
+        times = self._times(take, self._settings.slowing, rng.uniform(HOPS - 3, 2 * HOPS - 3))
+        semantic, values = self._frames(take, shift, times)
         weights = 1 - 0.8 * ((times[HOPS // 2 :: HOPS] - take.join).abs() < HOPS).float()
-        reference = self._reference(speaker, shift, frames, rng)
-        example = Example(
-            reference, _recased(take.text, rng), _codes(semantic, values), weights, _codes(heard, values + noise)
-        )
-        around = labels[torch.cat([phones[:, 1:-1:2], phones[:, -1:] + torch.tensor([1, 2])], 1)]
-        characters = take.phones[phones[:, -1], 2]
+        reference, text = self._reference(speaker, shift, frames, rng), _recased(take.text, rng)
+        example = Example(reference, text, _codes(semantic, values), weights, _flawed(semantic, values, rng))
+        index = phones_at(take.phones, F.pad(times, (0, HOPS), value=float(times[-1])))
+        labels = take.phones[torch.cat([index, index[-1:].expand(HOPS)]).unfold(0, 2 * HOPS, HOPS)[:, 1::2], 0]
         spelled = np.full(len(take.text), MUTE)
         spelled[take.phones[1:, 2].flip(0).numpy()] = take.phones[1:, 0].flip(0).numpy()
-        ended = [torch.cat([part, part[-1:]]) for part in (values, around, characters)]
-        return example, Hints(*ended, torch.from_numpy(spelled))  # type: ignore[call-arg]
+        characters = take.phones[index[HOPS - 1 :: HOPS], 2]
+        return example, Hints(F.pad(values, (0, 0, 0, 1)), labels, characters, torch.from_numpy(spelled))
 
     def _reference(self, speaker: str, shift: Shift, frames: int, rng: np.random.Generator) -> Tensor:
-        """With the faults of a cloned voice: a noisy room, an encoder's errors, and semantic codes that mean nothing."""
+        """With the faults of a cloned voice: a noisy room, an encoder's errors, and meaningless semantic codes."""
         room = self._guide.latents.log_floor + colour(rng) + rng.uniform(-2, 1) if rng.random() < 0.3 else None
         parts: list[Tensor] = []
         while sum(map(len, parts)) < frames:
@@ -155,8 +152,7 @@ class Examples:
             times = self._times(
                 take, rng.uniform(0.9, 1.25), rng.uniform(0, 30 * rng.random()), rng.choice([3, 20, 45])
             )
-            values, phones = self._frames(take, shift, times, room)
-            parts.append(torch.cat([take.phones[phones[:, -1], :1], values], 1))
+            parts.append(torch.column_stack(self._frames(take, shift, times, room)))
         semantic, values = torch.cat(parts)[-frames:].split([1, parts[0].shape[1] - 1], 1)
         wrong = torch.rand(frames) < rng.choice([0, 0.4, 1], p=[0.4, 0.35, 0.25])
         guesses = torch.randint(SEMANTIC_CODES, [frames if rng.random() < 0.7 else 1])
@@ -171,15 +167,15 @@ class Examples:
         return (torch.arange(frames * HOPS) - lead) / slowing
 
     def _frames(self, take: Take, shift: Shift, times: Tensor, room: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The values [T, 36], and the index of the phone in each row [T, HOPS]."""
+        """The semantic codes [T], and the values [T, 36]."""
         features = F.pad(take.features.T[None].float(), (1, 2), "replicate")[0].T.contiguous()
         features[[0, -2, -1], :BANDS], features[[0, -2, -1], VOICING] = _SILENCE, 0
         at = (times + 1).clamp(0, len(features) - 2)
         features = shift(torch.lerp(features[at.long()], features[at.long() + 1], at.frac()[:, None]))
         if room is not None:
             features[:, :BANDS] = torch.logaddexp(2 * features[:, :BANDS], 2 * room) / 2
-        phones = torch.bucketize(times, take.phones[:, 1].float(), right=True) - 1
-        return self._guide.latents.values(features), phones.view(-1, HOPS)
+        ends = F.pad(times[2 * HOPS - 1 :: HOPS], (0, 1), value=len(take.features))
+        return semantic_codes(take.phones, ends, len(take.features)), self._guide.latents.values(features)
 
 
 def _analysed(_: Utterance, samples: Samples) -> Tensor:
@@ -192,6 +188,19 @@ def _analysed(_: Utterance, samples: Samples) -> Tensor:
 def _codes(semantic: Tensor, values: Tensor) -> Tensor:
     levels = ((rounded(values) + 1) * (LEVELS // 2)).round().long()
     return torch.cat([semantic[:, None], levels], 1) + CODE_OFFSET
+
+
+def _flawed(semantic: Tensor, values: Tensor, rng: np.random.Generator) -> Tensor:
+    """What is fed back is a little wrong, as the model's own frames will be: late, early, stuck, noisy and adrift."""
+    dice, phase = torch.rand(len(semantic)), semantic % PHASES
+    nearby = semantic - phase + (phase + torch.randint_like(phase, -1, 2)).clamp(0, PHASES - 1)
+    heard = torch.where(dice < 0.1, nearby, semantic)
+    heard = torch.where(dice < 0.025, semantic.roll(1), heard)
+    heard = torch.where(dice < 0.01, torch.randint_like(semantic, (CLOSE + 1) * PHASES, SEMANTIC_CODES), heard)
+    heard = torch.where((heard == CLOSE * PHASES) | (semantic == CLOSE * PHASES), semantic, heard)
+    noise = torch.randn_like(values) * rng.uniform(0.03, 0.25)
+    noise[:, 0] *= 0.25
+    return _codes(heard, values + noise + torch.randn(values.shape[1]) * rng.uniform(0, 0.12))
 
 
 def _recased(text: str, rng: np.random.Generator) -> str:

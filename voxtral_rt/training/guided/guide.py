@@ -16,9 +16,10 @@ from voxtral_rt.training.guided.latents import Latents
 from voxtral_rt.training.job import WORK_FOLDER, Job
 from voxtral_rt.training.loop import read_state, write_state
 
-# Semantic codes: digital silence, a pause (`_` in a corpus), the silence after the last word, then the phones.
+# Labels: digital silence, a pause (`_` in a corpus), the silence after the last word, then the phones.
 MUTE, PAUSE, CLOSE = range(3)
-SEMANTIC_CODES = 126
+LABELS, PHASES = 63, 4
+SEMANTIC_CODES = LABELS * PHASES
 _FILE = Path(WORK_FOLDER, "guide.pt")
 
 
@@ -43,12 +44,29 @@ class Guide:
         return hashlib.sha256(self.latents.basis.numpy().tobytes() + repr(self.phones).encode()).hexdigest()
 
     def timed_phones(self, row: Utterance) -> Tensor:
-        """[phones, (code, first row of analysis, character)], after a pause that stands for all time before them."""
+        """[phones, (label, first row of analysis, character)], after a pause that stands for all time before them."""
         codes = {label: code for code, label in enumerate(self.phones, CLOSE + 1)}
         timed = [
             (codes.get(label, PAUSE), round(start * SAMPLE_RATE / HOP), at) for label, start, at in row.phones or ()
         ]
         return torch.tensor([(PAUSE, -(2**20), 0), *timed])
+
+
+def phones_at(phones: Tensor, rows: Tensor) -> Tensor:
+    """Which of the timed `phones` is spoken in each of these rows."""
+    return torch.bucketize(rows, phones[:, 1].float(), right=True) - 1
+
+
+def semantic_codes(phones: Tensor, rows: Tensor, end: int) -> Tensor:
+    """The label at each row, and which quarter of the phone it is in. The speech ends at the row `end`.
+
+    A frame's code is that of the row where the *next* frame ends. The flow head cannot see the code that is chosen
+    with it, and would blur the frame over every timing that the code might have.
+    """
+    index = phones_at(phones, rows)
+    starts, ends = phones[index, 1], torch.cat([phones[1:, 1], torch.tensor([end])])[index]
+    phases = (PHASES * (rows - starts) / (ends - starts).clamp_min(1)).long().clamp(0, PHASES - 1)
+    return torch.where(rows < end, phones[index, 0] * PHASES + phases, CLOSE * PHASES)
 
 
 def phone_list(job: Job) -> list[str]:
@@ -66,4 +84,4 @@ def phone_list(job: Job) -> list[str]:
             counts[label] = counts.get(label, 0) + 1
     report(job.corpus, faults)
     counts.pop("_", None)
-    return sorted(counts, key=lambda label: (-counts[label], label))[: SEMANTIC_CODES - CLOSE - 1]
+    return sorted(counts, key=lambda label: (-counts[label], label))[: LABELS - CLOSE - 1]

@@ -12,7 +12,7 @@ from voxtral_rt.training import dpo
 from voxtral_rt.training.export import export
 from voxtral_rt.training.guided.codec import with_codec
 from voxtral_rt.training.guided.examples import Examples, Hints
-from voxtral_rt.training.guided.guide import SEMANTIC_CODES, Guide
+from voxtral_rt.training.guided.guide import LABELS, PHASES, SEMANTIC_CODES, Guide
 from voxtral_rt.training.guided.latents import COMPONENTS, LEVELS
 from voxtral_rt.training.job import Job
 from voxtral_rt.training.loop import train
@@ -22,9 +22,9 @@ from voxtral_rt.training.tts import CONDITION_DROPOUT, Batch, Speaker, collate, 
 
 _LOOKAHEAD = 2  # characters, from one guided head to the next. Attention is causal, and spelling looks ahead
 _SPELLED = 6  # a character's value predicts its own phone and those of the five before it
-_FLOW_SHARE = 0.4  # of the frames
+_FLOW_SHARE = 0.35  # of the frames
 # The pitch, and the components from the first, which moves the spectrum most, to the last.
-_IMPORTANCE = torch.cat([torch.tensor([8.0]), torch.arange(2.0, COMPONENTS + 2) ** -0.6 * 4])
+_IMPORTANCE = torch.cat([torch.tensor([5.0]), torch.arange(2.0, COMPONENTS + 2) ** -0.6 * 4])
 
 
 def run(job: Job) -> None:
@@ -45,7 +45,7 @@ def run(job: Job) -> None:
         speaker = Speaker(parameters.weights(), params, watcher)
         hidden = batch.at_frames(speaker.hidden_states(batch))
         return {
-            "semantic": 0.5 * weighted_mean(speaker.semantic_errors(hidden, batch.targets), batch.weights),
+            "semantic": 0.4 * weighted_mean(speaker.semantic_errors(hidden, batch.targets), batch.weights),
             **_acoustic_losses(parameters, speaker, batch, hidden, hints, settings.temperature),
             **_alignment_losses(parameters, watcher, batch, hidden, hints),
         }
@@ -76,18 +76,16 @@ class _Watcher(SequenceOps):
 
 
 def _audio_table(parameters: Parameters, params: Params) -> Tensor:
-    """A component's embedding is linear in its level. Each pitch also has a row of its own."""
-    width, size = params.dim, params.dim**0.5
+    """A semantic code's row is its label's, its phase's and its own. An acoustic one is linear in the level."""
+
+    def rows(name: str, count: int, size: float) -> Tensor:
+        return parameters.extra(name, count, params.dim) * (size * params.dim**0.5)
+
+    shared = (rows("labels", LABELS, 0.5)[:, None] + rows("phases", PHASES, 0.3)).flatten(0, 1)
+    semantic = rows("codes", CODE_OFFSET + SEMANTIC_CODES, 0.2) + F.pad(shared, (0, 0, CODE_OFFSET, 0))
     levels = F.pad(torch.linspace(-1, 1, LEVELS, device=parameters.device), (CODE_OFFSET, 0))
-    slopes = parameters.extra("slopes", COMPONENTS + 1, width) * (
-        0.4 * size * _IMPORTANCE.to(levels.device)[:, None] ** 0.5
-    )
-    acoustic = (levels[:, None] * slopes[:, None]).flatten(0, 1)
-    own = parameters.extra("codes", SEMANTIC_CODES + LEVELS + 2 * CODE_OFFSET, width) * (0.5 * size)
-    table = torch.cat([own[: SEMANTIC_CODES + CODE_OFFSET], acoustic])
-    table = table + F.pad(
-        own[SEMANTIC_CODES + CODE_OFFSET :] / 4, (0, 0, SEMANTIC_CODES + CODE_OFFSET, len(acoustic) - len(levels))
-    )
+    slopes = rows("slopes", COMPONENTS + 1, 0.3) * _IMPORTANCE.to(parameters.device)[:, None] ** 0.5
+    table = torch.cat([semantic, (levels[:, None] * slopes[:, None]).flatten(0, 1)])
     return F.pad(table, (0, 0, 0, padded_rows(len(table)) - len(table)))
 
 
@@ -116,7 +114,7 @@ def _acoustic_losses(
     velocity = speaker.flow.velocity(speaker.ops, torch.lerp(noise, aims, times[:, None]), times, condition)
     return {
         "flow": weighted_mean(((velocity - (aims - noise)).square() * importance).mean(1), weights[chosen]),
-        "regression": 12 * weighted_mean((errors * importance).mean(1), weights),
+        "regression": 30 * weighted_mean((errors * importance).mean(1), weights),
         "pitch error": weighted_mean(errors[:, 0].detach(), weights).sqrt(),
     }
 
@@ -126,16 +124,11 @@ def _alignment_losses(
 ) -> dict[str, Tensor]:
     device, length = hidden.device, batch.tokens.shape[1]
     phones, characters = _joined(hints, "phones", device), _joined(hints, "characters", device)
-    guesses = _head(parameters, "phones", hidden, phones.shape[1] * SEMANTIC_CODES).view(-1, SEMANTIC_CODES)
+    guesses = _head(parameters, "phones", hidden, phones.shape[1] * LABELS).view(-1, LABELS)
 
     text_starts, frame_starts = (torch.tensor(at, device=device) for at in (batch.text_starts, batch.frame_starts))
-    before = (
-        characters.roll(1)
-        * (batch.owners == batch.owners.roll(1))
-        * (batch.positions % length > frame_starts[batch.owners])
-    )
     misses = []
-    for layer, aimed, heads in ((watcher.finding, before, 1), (watcher.reading, characters, 3)):
+    for layer, heads in ((watcher.finding, 1), (watcher.reading, 3)):
         queries, keys, _ = watcher.seen[layer]
         keys = keys[:, :heads]
         queries = queries[:, :: queries.shape[1] // watcher.seen[layer][1].shape[1]][:, :heads]
@@ -145,7 +138,9 @@ def _alignment_losses(
         scores = scores.masked_fill(
             torch.arange(length, device=device) > batch.positions[:, None, None] % length, -torch.inf
         )
-        aims = (text_starts[batch.owners] + aimed)[:, None] + _LOOKAHEAD * torch.arange(keys.shape[1], device=device)
+        aims = (text_starts[batch.owners] + characters)[:, None] + _LOOKAHEAD * torch.arange(
+            keys.shape[1], device=device
+        )
         near = aims.minimum(frame_starts[batch.owners, None] - 1)[..., None] + torch.arange(-1, 2, device=device)
         misses.append(-scores.log_softmax(2).gather(2, near).logsumexp(2))
 
@@ -155,9 +150,9 @@ def _alignment_losses(
         [torch.arange(start, start + len(own.spelled) + 2) for start, own in zip(starts, hints, strict=True)]
     )
     read = watcher.seen[watcher.reading][2].transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, text.to(device))
-    spelling = _head(parameters, "spelling", read, _SPELLED * SEMANTIC_CODES).view(-1, SEMANTIC_CODES)
+    spelling = _head(parameters, "spelling", read, _SPELLED * LABELS).view(-1, LABELS)
     return {
-        "phones": 0.5 * F.cross_entropy(guesses, phones.flatten()),
+        "phones": 0.4 * F.cross_entropy(guesses, phones.flatten()),
         "attention": 0.25 * torch.cat(misses, 1).mean(),
-        "spelling": 0.4 * F.cross_entropy(spelling, spelled.flatten().to(device)),
+        "spelling": 0.3 * F.cross_entropy(spelling, spelled.flatten().to(device)),
     }

@@ -1,8 +1,8 @@
 """The codec's decoder, built as a source-filter vocoder.
 
 The convolutions turn a frame's values into eight filter rows. The last stage looks up the spectrum of 20 ms of a pulse
-train by the pitch and the place in the frame, and multiplies it, and a noise, by the envelope. The output convolution is
-the inverse lapped transform. Bins are 50 Hz wide; the lowest also have sine parts, which cancel their aliasing.
+train by the pitch and the place in the frame, and multiplies it, and a noise, by the envelope. The output convolution
+is the inverse lapped transform. Bins are 50 Hz wide; the lowest also have sine parts, which cancel their aliasing.
 """
 
 import math

@@ -32,12 +32,18 @@ class ReferenceClip:
                     clip = file.read(MAX_UPLOAD_BYTES + 1)
             except (OSError, ValueError) as error:
                 raise InvalidClipError(f"ref_audio cannot be read: {error!s:.300}") from None
+        if not clip:  # a server would take it for no clip, and speak in its default voice
+            raise InvalidClipError("The clip is empty.")
         if len(clip) > MAX_UPLOAD_BYTES:
-            raise ClipTooLargeError(f"The clip is over {MAX_UPLOAD_BYTES >> 20} MiB. Half a minute of it is enough.")
+            raise clip_too_large(MAX_UPLOAD_BYTES)
         self.data, self.digest = clip, hashlib.sha256(clip).hexdigest()
 
     def __repr__(self) -> str:
         return f"<clip {self.digest}>"
+
+
+def clip_too_large(limit: int) -> ClipTooLargeError:
+    return ClipTooLargeError(f"The clip is over {limit >> 20} MiB. Half a minute of it is enough.")
 
 
 class TurnKeywords(TypedDict, total=False):

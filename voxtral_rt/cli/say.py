@@ -84,6 +84,10 @@ def _segments(runtime: "VoxtralRuntime", text: str, options: TurnOptions) -> lis
 def _check(runtime: "VoxtralRuntime", text: str, options: TurnOptions) -> None:
     """Find what can be found before the model loads. A fault on a book's last page must not cost the hours before."""
     _segments(runtime, text, options)
+    if options.ref_audio:
+        from voxtral_rt.audio.clips import prepare
+
+        prepare(options.ref_audio.data)
     checkpoint = runtime.load()
     voice = runtime.check(options).voice
     if options.raw and voice:

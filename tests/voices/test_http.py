@@ -13,7 +13,8 @@ from tests.server.client import audio, decoded_seconds, error_name, http, opened
 from tests.server.serving import serving
 from tests.voices.support import KEY, MODEL, PRESETS, SAMPLE, SPEECH, TEXT, clip, files, rewrite, speak
 from voxtral_rt import InvalidVoiceError, VoxtralError, VoxtralRuntime
-from voxtral_rt.server.uploads import MAX_BODY_BYTES
+from voxtral_rt.errors import AuthenticationError
+from voxtral_rt.server.uploads import MAX_BODY_BYTES, clip_from_base64
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore:.*Offset pagination")]
 BEARER = {"Authorization": f"Bearer {KEY}"}
@@ -78,6 +79,13 @@ async def test_consent_in_a_header_is_utf_8(client):
     assert (replies[0].status_code, replies[1].json()["consent"]) == (400, "Zoé")
 
 
+async def test_a_voice_without_consent_is_stored_as_such_and_logged(mistral, local, caplog):
+    for name, headers in [("ada", {}), ("zoe", {"X-Voxtral-Consent": "Zoé".encode()})]:
+        await mistral.audio.voices.create_async(name=name, sample_audio=encoded(clip()), http_headers=headers)
+    assert [info.consent for info in await local.list_voices()][-2:] == [None, "Zoé"]
+    assert [record.levelname for record in caplog.records if "voice_added" in record.message].count("WARNING") == 1
+
+
 async def test_ref_audio_from_every_client(mistral, server, local):
     async def text():
         yield TEXT
@@ -128,6 +136,8 @@ async def test_an_oversized_upload_is_refused_before_it_is_sent(server, client, 
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {KEY}\r\n"
     writer.write(f"{head}Content-Length: {MAX_BODY_BYTES + 1}\r\n\r\n".encode())
     assert b" 413 " in await reader.readline()
+    refusal = await reader.readuntil(b"}}")
+    assert b"24 MiB" in refusal and (b"clip_too_large" if path == VOICES else b"body_too_large") in refusal
     writer.close()
     padded = {"name": "ada", "input": TEXT, "sample_audio": "AAAA", "ref_audio": "AAAA", "tags": [""] * 400_000}
     assert (await client.post(path, json=padded)).status_code == 413
@@ -140,6 +150,11 @@ async def test_large_uploads_share_a_bounded_memory(server, monkeypatch):
         await post_speech(server, BEARER, input=TEXT, ref_audio="AAAA" * size) for size in (2**20, 400_000, 400_000)
     ]
     assert [reply.json()["error"]["code"] for reply in replies] == ["overloaded", "invalid_clip", "invalid_clip"]
+
+
+def test_turns_that_bring_the_same_clip_share_one_copy():
+    first, second, other = (clip_from_base64("ref_audio", encoded(clip(start))) for start in (0, 0, 1))
+    assert first is second and other.data == clip(1)
 
 
 async def test_only_the_key_changes_voices_or_sees_whose_they_are(server, client, local, folder):
@@ -186,6 +201,11 @@ async def test_a_slow_enrolment_holds_its_name_and_ends_with_the_server(local, m
         await server.app.drain()
         assert (await first).json()["error"]["code"] == "shutting_down"
     assert not files(local.voice_dir)
+
+
+async def test_a_large_upload_learns_why_it_was_refused(server):
+    with pytest.raises(AuthenticationError):
+        await VoxtralRuntime.connect(server.url, api_key="wrong").add_voice("ada", bytes(12 * 2**20))
 
 
 async def test_without_a_folder_the_store_is_off():

@@ -1,6 +1,7 @@
 """A connected runtime's voices: the server's store over HTTP, and `ref_audio` for the socket."""
 
 import asyncio
+import contextlib
 import http.client
 import os
 import urllib.request
@@ -12,7 +13,7 @@ import anyio.to_thread
 import msgspec
 
 from voxtral_rt import protocol
-from voxtral_rt.errors import EngineError, UnknownVoiceError
+from voxtral_rt.errors import EngineError, InvalidOptionError, UnknownVoiceError
 from voxtral_rt.options import MAX_UPLOAD_BYTES, ReferenceClip, require
 from voxtral_rt.remote.channel import error_in
 from voxtral_rt.voices.info import Labels, VoiceInfo, describe_new, is_name
@@ -62,7 +63,14 @@ class VoicesClient:
         require("clip", clip, isinstance(clip, str | os.PathLike | bytes), "a recording's path, or its bytes")
         sample = await asyncio.to_thread(_within, clip, MAX_UPLOAD_BYTES)
         body = {"name": info.name, "consent": info.consent, "replace": replace, "sample_audio": sample}
-        return _info(await self._call("POST", body=body | msgspec.to_builtins(info.labels)))
+        try:
+            return _info(await self._call("POST", body=body | msgspec.to_builtins(info.labels)))
+        except EngineError as error:
+            # A server that refuses before it has read the clip breaks the connection, and with it its answer.
+            if isinstance(getattr(error.__context__, "reason", None), BrokenPipeError | ConnectionResetError):
+                with contextlib.suppress(InvalidOptionError):  # that is about the missing clip
+                    await self._call("POST", body={"name": info.name})
+            raise
 
     async def remove(self, name: str) -> None:
         if not is_name(name):  # it could name another path

@@ -47,8 +47,9 @@ async def read_body(
     seconds: float,
     max_bytes: int = MAX_MESSAGE_BYTES,
     on_size: Callable[[int], None] = lambda size: None,
+    too_large: VoxtralError | None = None,
 ) -> bytes:
-    too_large = BodyTooLargeError(f"A request's body can have {max_bytes:,} bytes, and this one has more.")
+    too_large = too_large or BodyTooLargeError(f"A request's body can have {max_bytes:,} bytes, and this one has more.")
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     body = bytearray()

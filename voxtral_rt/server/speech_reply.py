@@ -48,7 +48,7 @@ class SpeechEndpoint:
 
         try:
             with service.connection(on_drain), contextlib.suppress(ClientDisconnect):
-                async with service.uploads.read(request, "ref_audio") as body:
+                async with service.uploads.read(request, "ref_audio", required=False) as body:
                     dialect = find_dialect(body, request.headers)
                     if body.get("ref_audio"):
                         body["ref_audio"] = await take_clip(body, "ref_audio")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import weakref
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -10,13 +11,15 @@ import msgspec
 from starlette.requests import Request
 
 from voxtral_rt.errors import InvalidOptionError, OverloadedError
-from voxtral_rt.options import MAX_UPLOAD_BYTES, ReferenceClip
+from voxtral_rt.options import MAX_UPLOAD_BYTES, ReferenceClip, clip_too_large
 from voxtral_rt.server.replies import BodyTooLargeError, parse_object, read_body
 from voxtral_rt.server.settings import MAX_MESSAGE_BYTES
 
 MAX_BODY_BYTES = MAX_UPLOAD_BYTES * 4 // 3 + MAX_MESSAGE_BYTES
 _HELD_BYTES = 256 * 2**20  # in all the large bodies of one worker
 _DATA_URI = re.compile(r"data:[^,]{0,200};base64,")
+# By digest. A socket keeps the settings of many turns, and its client may send the same clip with each of them.
+_clips: weakref.WeakValueDictionary[str, ReferenceClip] = weakref.WeakValueDictionary()
 
 
 class Uploads:
@@ -24,9 +27,9 @@ class Uploads:
         self._seconds, self._held = send_seconds, 0
 
     @contextlib.asynccontextmanager
-    async def read(self, request: Request, clip_field: str) -> AsyncIterator[dict[str, Any]]:
+    async def read(self, request: Request, clip_field: str, *, required: bool) -> AsyncIterator[dict[str, Any]]:
         """The body as a JSON object. Only `clip_field` may take it past the usual limit."""
-        held = 0
+        held, too_large = 0, clip_too_large(MAX_UPLOAD_BYTES) if required else _body_too_large(clip_field)
 
         def hold(size: int) -> None:
             nonlocal held
@@ -36,7 +39,7 @@ class Uploads:
                 raise OverloadedError("The server is busy with other large uploads. Retry shortly.")
 
         try:
-            yield _parse(await read_body(request, self._seconds, MAX_BODY_BYTES, hold), clip_field)
+            yield _parse(await read_body(request, self._seconds, MAX_BODY_BYTES, hold, too_large), clip_field)
         finally:
             self._held -= held
 
@@ -50,7 +53,14 @@ def _parse(content: bytes, clip_field: str) -> dict[str, Any]:
         clip = msgspec.json.decode(content.removeprefix(b"\xef\xbb\xbf"), type=holder).clip  # type: ignore[attr-defined]
         if len(content) - len(clip) * 1.1 <= MAX_MESSAGE_BYTES:  # some writers escape each slash and line break
             return parse_object(content)
-    raise BodyTooLargeError(f"A request's body can have {MAX_MESSAGE_BYTES:,} bytes besides a clip in {clip_field}.")
+    raise _body_too_large(clip_field)
+
+
+def _body_too_large(clip_field: str) -> BodyTooLargeError:
+    return BodyTooLargeError(
+        f"A request's body is JSON of up to {MAX_MESSAGE_BYTES:,} bytes, "
+        f"besides a clip of up to {MAX_UPLOAD_BYTES >> 20} MiB in {clip_field}."
+    )
 
 
 def clip_from_base64(name: str, value: object) -> ReferenceClip:
@@ -64,7 +74,8 @@ def clip_from_base64(name: str, value: object) -> ReferenceClip:
         raise InvalidOptionError(
             f"{name} must be an audio file in base64, or a data URI. Paths and URLs are not opened."
         )
-    return ReferenceClip(data)
+    clip = ReferenceClip(data)
+    return _clips.setdefault(clip.digest, clip)
 
 
 async def take_clip(body: dict[str, Any], name: str) -> ReferenceClip:

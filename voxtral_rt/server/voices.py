@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import time
 from collections.abc import Iterator
@@ -34,11 +35,8 @@ from voxtral_rt.voices.info import VoiceInfo, describe_new
 CONSENT_HEADER = "X-Voxtral-Consent"  # Mistral's client has no field for it, but sends any header
 _MAX_PAGE = 1_000_000
 _MAX_ENROLMENTS = 8  # running and waiting, on one worker
-_IGNORED = (
-    "sample_filename",
-    "retention_notice",
-    "slug",
-)  # the content tells the format, and a voice stays until deleted
+# The content tells the format, and a voice stays until it is deleted.
+_IGNORED = ("sample_filename", "retention_notice", "slug")
 _NO_SUCH_VOICE = "There is no such voice. /v1/audio/voices lists them."
 
 
@@ -110,7 +108,7 @@ class Voices:
 
     async def _enrol(self, request: Request) -> VoiceInfo:
         """It goes on if the client leaves: without an encoder it can outlast a client's or a proxy's timeout."""
-        async with self._service.uploads.read(request, "sample_audio") as body:
+        async with self._service.uploads.read(request, "sample_audio", required=True) as body:
             clip = await take_clip(body, "sample_audio")
             fields = {name: value for name, value in body.items() if value is not None and name not in _IGNORED}
             stated = request.headers.get(CONSENT_HEADER, "").encode("latin-1")  # as it came
@@ -127,7 +125,8 @@ class Voices:
                 made = await self._service.runtime.library.add(info, clip.data, replace, None)
             finally:
                 self._enrolling.remove(info.name)
-        log("voice_added", origin=made.origin, seconds=round(time.monotonic() - start, 2))
+        seconds, level = round(time.monotonic() - start, 2), logging.INFO if made.consent else logging.WARNING
+        log("voice_added", level, origin=made.origin, consent_stated=bool(made.consent), seconds=seconds)
         return made
 
     async def _delete(self, request: Request) -> Response:

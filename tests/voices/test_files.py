@@ -159,3 +159,15 @@ def test_a_listing_of_a_long_settled_folder_still_sees_a_change_at_once(folder):
 async def test_without_a_folder_nothing_is_stored():
     with pytest.raises(InvalidOptionError, match="--voice-dir"):
         await VoxtralRuntime(MODEL).add_voice("ada", b"")
+
+
+def test_a_name_is_judged_as_it_will_be_stored():
+    with pytest.raises(InvalidOptionError, match="name"):
+        describe_new("\N{DEVANAGARI LETTER ZA}" + "a" * 63, None, False, {})  # normalised, that letter is two
+
+
+def test_consent_can_be_stated_in_any_script():
+    consent = "\N{RIGHT-TO-LEFT MARK}أوافق 2027.\nक्\N{ZERO WIDTH JOINER}ष"
+    assert describe_new("ada", consent, False, {}).consent == consent
+    with pytest.raises(InvalidOptionError, match="consent"):
+        describe_new("ada", "\x1b[2J", False, {})

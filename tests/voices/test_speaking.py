@@ -142,7 +142,7 @@ async def test_ref_audio_past_the_sockets_limit_is_cut_down_by_the_client(connec
 
 
 async def test_bad_ref_audio_fails_only_its_turn(runtime):
-    for content in (b"text", bytes(2**21), "none.wav"):
+    for content in (b"text", b"", bytes(2**21), "none.wav"):
         with pytest.raises(InvalidClipError):
             await speak(runtime, ref_audio=content)
     with pytest.raises(ClipTooLargeError):
@@ -171,6 +171,12 @@ async def test_the_sample_of_version_1_speaks_and_is_made_again_the_same(local, 
     assert await local.remake_voice("sample") == replace(before, model="model")
     assert spoken == await speak(local, voice="sample")
     assert files(local.voice_dir) == [SAMPLE.name]
+
+
+async def test_making_a_voice_again_under_another_spelling_makes_no_second_file(local):
+    await local.add_voice("Zo\u00e9", clip())
+    await local.remake_voice("Zoe\u0301")
+    assert len(files(local.voice_dir)) == 1
 
 
 async def test_a_voice_that_is_removed_while_it_is_made_again_stays_removed(local, folder):

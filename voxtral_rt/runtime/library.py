@@ -117,6 +117,7 @@ class VoiceLibrary:
         return await self._enrol_and_save(info, await self._prepare(clip), replacing, on_progress)
 
     async def remake(self, name: str, on_progress: OnProgress) -> VoiceInfo:
+        name = self.store.info(name).name  # as its file spells it
         file = self.store.read(name)
         if file.clip is None:
             raise InvalidVoiceError(f"The voice {name!r} was imported, so it has no clip to be made again from.")

@@ -1,5 +1,6 @@
 """What is known about a voice besides its sound, and the rules for what a caller may say about one."""
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -12,6 +13,7 @@ from voxtral_rt.options import require
 MAX_NAME_CHARS, MAX_NOTE_CHARS = 64, 2_000
 _MAX_NAME_BYTES = 200  # with its suffix, a file's name must fit in 255
 _RESERVED = '/\\:*?"<>|%#'  # in a path or in a URL
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]")  # joiners and direction marks are text
 
 _Word = Annotated[str, msgspec.Meta(max_length=MAX_NAME_CHARS)]
 _Words = Annotated[tuple[_Word, ...], msgspec.Meta(max_length=32)]
@@ -54,8 +56,9 @@ def describe_new(name: str, consent: str | None, replace: bool, labels: Mapping[
     """Check the arguments that every way of adding a voice takes. Raises `InvalidOptionError`."""
     require("replace", replace, isinstance(replace, bool), "true or false")
     rule = f"up to {MAX_NAME_CHARS} characters, from a letter or a digit, with no final dot or space and none of "
+    name = unicodedata.normalize("NFC", name) if is_name(name) else name  # which can make it longer
     require("A voice's name", name, is_name(name), rule + " ".join(_RESERVED))
-    stated = isinstance(consent, str) and len(consent) <= MAX_NOTE_CHARS and "".join(consent.split()).isprintable()
+    stated = isinstance(consent, str) and len(consent) <= MAX_NOTE_CHARS and not _NOT_TEXT.search(consent)
     require("consent", consent, consent is None or stated, f"a statement of up to {MAX_NOTE_CHARS:,} characters")
     if unknown := labels.keys() - Labels.__struct_fields__:
         known = ", ".join(Labels.__struct_fields__)
@@ -65,4 +68,4 @@ def describe_new(name: str, consent: str | None, replace: bool, labels: Mapping[
         checked = msgspec.json.decode(given, type=Labels)
     except (msgspec.ValidationError, TypeError, UnicodeError) as error:
         raise InvalidOptionError(f"A label of the voice is not valid: {error!s:.200}.") from None
-    return VoiceInfo(name=unicodedata.normalize("NFC", name), consent=(consent or "").strip() or None, labels=checked)
+    return VoiceInfo(name=name, consent=(consent or "").strip() or None, labels=checked)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.cli.test_say import run
+from tests.cli.test_say import COMMAND, run
 from tests.engine.harness import GOLDEN
 from tests.server.client import http
 from tests.server.serving import serve_process
@@ -55,6 +55,11 @@ def test_refusals_need_no_torch_and_change_nothing(folder):
     assert "not audio" in voices("add", "ada", __file__, folder=folder).stderr
     assert "must end with .pt" in voices("export", "sample", folder / SAMPLE.name, folder=folder).stderr
     assert (folder / SAMPLE.name).read_bytes() == SAMPLE.read_bytes() and files(folder) == [SAMPLE.name]
+
+
+def test_say_refuses_a_bad_clip_before_the_model_loads(tmp_path):
+    result = run("say", TEXT, "--ref-audio", __file__, "--model", MODEL, "--device", "none", "-o", tmp_path / "a.wav")
+    assert "not audio" in result.stderr
 
 
 class Planted:
@@ -104,6 +109,19 @@ def test_without_an_encoder_a_voice_is_found_by_optimisation(folder, tmp_path, m
     assert "no consent" in voices("add", "ada", tmp_path / "ada.wav", **settings).stderr
     listed = voices("list", "--long", **settings).stdout
     assert "ada\toptimisation" in listed and "sample\tencoder" in listed
+
+
+@pytest.mark.slow
+def test_a_terminal_is_asked_for_consent(tmp_path):
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"By letter.\n")
+    command = [*COMMAND, "voices", "add", "ada", SPEECH, "--model", MODEL, "--voice-dir", tmp_path]
+    try:
+        subprocess.run(command, stdin=terminal, stderr=terminal, check=True)
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+    assert '"By letter."' in voices("list", "--long", folder=tmp_path).stdout
 
 
 @pytest.mark.slow

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +22,9 @@ _folder_option = option(
     "--voice-dir", type=click.Path(file_okay=False), required=True, help="The folder of stored voices."
 )
 # These have no variables in the environment, where they would apply to every voice.
-_consent_option = click.option("--consent", help="How the speaker agreed to this use. It is stored with the voice.")
+_consent_option = click.option(
+    "--consent", help="How the speaker agreed to this use. It is stored with the voice, and asked for on a terminal."
+)
 _replace_option = click.option("--replace", is_flag=True, help="Replace a stored voice of this name.")
 _description_option = click.option("--description", help="A note for listings.")
 
@@ -64,6 +68,7 @@ def list_voices(model: str, voice_dir: str | None, long: bool) -> None:
 @device_option
 def add(name: str, clip: str, voice_dir: str, model: str, device: str, **values: Any) -> None:
     """Make the voice NAME from the recording CLIP. Clone a voice only with its owner's consent."""
+    _ask_for_consent(values)
     with _progress(name) as show:
         info = _with_runtime(
             lambda runtime: runtime.add_voice(name, clip, on_progress=show, **values),
@@ -124,6 +129,7 @@ def remake(names: tuple[str, ...], every: bool, **settings: Any) -> None:
 @model_option
 def import_voice(name: str, file: str, voice_dir: str, model: str, **values: Any) -> None:
     """Store the .pt embedding FILE as the voice NAME. It must have been made for this model."""
+    _ask_for_consent(values)
     _announce(
         _with_runtime(lambda runtime: runtime.import_voice(name, file, **values), model=model, voice_dir=voice_dir)
     )
@@ -158,6 +164,12 @@ def _progress(name: str) -> Iterator[Callable[[float], object]]:
     # disable=None: no bar unless standard error is a terminal.
     with tqdm(desc=name, total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}", disable=None, leave=False) as bar:
         yield lambda share: bar.update(share - bar.n)
+
+
+def _ask_for_consent(values: dict[str, Any]) -> None:
+    if values["consent"] is None and os.isatty(0) and sys.stderr.isatty():
+        question = "How did the speaker agree to this use? (Enter stores no statement)"
+        values["consent"] = click.prompt(question, default="", show_default=False, err=True)
 
 
 def _announce(info: "VoiceInfo") -> None:

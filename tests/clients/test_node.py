@@ -59,6 +59,7 @@ const client = new VoxtralClient("/", { token: async () => "token", output: new 
 const speech = client.say("Hello.", { onTiming: (segment) => segment.words[0].startMs.toFixed() });
 for await (const chunk of speech) chunk.data.byteLength;
 const results: Result[] = [await speech.result, ...(await client.interrupt({ playedMs: 0 }))];
+client.say("Hello.", { refAudio: await new Blob([]).arrayBuffer() });
 // @ts-expect-error
 client.say("Hello.", { format: "pcm_11025" });
 // @ts-expect-error

@@ -11,6 +11,7 @@ import { Speech } from "./speech.js";
 /**
  * @typedef {object} Settings
  * @property {string} [voice]
+ * @property {Uint8Array | ArrayBuffer} [refAudio] Instead of `voice`: an audio file to take the voice from.
  * @property {Format} [format] The default is the output's, or else `pcm_24000`.
  * @property {string} [language]
  * @property {number} [speed]
@@ -27,6 +28,7 @@ import { Speech } from "./speech.js";
 /** @typedef {TurnOptions & ConnectionOptions & {output?: Output, onSpeechStart?: () => void}} ClientOptions */
 
 const REMEMBERED_TURNS = 64; // as on the server
+const CALL_ARGUMENTS = 8192; // well within what every engine allows
 
 /** One conversation with a server. It connects when first needed, and again after a connection has ended. */
 export class VoxtralClient {
@@ -119,7 +121,10 @@ export class VoxtralClient {
     this.#checkOpen();
     const output = this.#output;
     const given = Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined));
-    const { onTiming, interruptible = true, format, noiseScale, ...settings } = { ...this.#defaults, ...given };
+    // A turn's `voice` takes the place of the client's `refAudio`, and the reverse.
+    const replaced = (given.voice ?? given.refAudio) == null ? {} : { voice: undefined, refAudio: undefined };
+    const merged = { ...this.#defaults, ...replaced, ...given };
+    const { onTiming, interruptible = true, format, noiseScale, refAudio, ...settings } = merged;
     if (output && format && format !== output.format)
       throw invalid(`The output plays ${output.format}, not ${format}.`);
     for (const [name, value] of Object.entries({ ...settings, noiseScale })) {
@@ -130,7 +135,7 @@ export class VoxtralClient {
     const transport = { format: format ?? output?.format ?? "pcm_24000", binary: true, timings: true, paced };
     const speech = new Speech({
       id: `t${++this.#turnCount}`,
-      session: { noise_scale: noiseScale, ...settings, ...transport },
+      session: { noise_scale: noiseScale, ref_audio: base64(refAudio), ...settings, ...transport },
       tokens,
       connect: () => this.#connect(),
       track: (output ?? this.#clock).open(),
@@ -153,6 +158,19 @@ export class VoxtralClient {
     if (!this.#connection || this.#connection.closed) this.#connection = new Connection(this.#server, this.#access);
     return this.#connection;
   }
+}
+
+/** @param {Settings["refAudio"]} clip */
+function base64(clip) {
+  if (clip == null) return undefined;
+  const bytes = clip instanceof ArrayBuffer ? new Uint8Array(clip) : clip;
+  if (!(bytes instanceof Uint8Array)) throw invalid("refAudio must be a file's bytes: a Uint8Array or an ArrayBuffer.");
+  if (!bytes.length) throw new VoxtralError("invalid_clip", "The clip is empty.");
+  let text = "";
+  for (let at = 0; at < bytes.length; at += CALL_ARGUMENTS) {
+    text += Reflect.apply(String.fromCharCode, null, bytes.subarray(at, at + CALL_ARGUMENTS));
+  }
+  return btoa(text);
 }
 
 /** @param {string} message */

@@ -158,7 +158,7 @@ export class Connection {
     if (typeof token === "function") token = await token();
     if (this.closed) return;
     const protocols = token ? ["voxtral-rt", `voxtral-rt.token.${token}`] : [];
-    /** @type {WebSocket} */
+    /** @type {WebSocket & {maxMessageBytes?: number}} */
     const socket = (this.#socket = connect?.(server, token) ?? new WebSocket(endpoint(server, "ws"), protocols));
     const url = socket.url;
     socket.binaryType = "arraybuffer";
@@ -169,6 +169,9 @@ export class Connection {
       this.#reason = event.type === "error" && !event.turn_id ? fromServer(event.error) : undefined;
       if (event.type === "session.created") {
         const { session, voices, languages, formats, limits } = event;
+        if ((socket.maxMessageBytes ?? Infinity) < limits.max_message_bytes) {
+          limits.max_message_bytes = socket.maxMessageBytes;
+        }
         greeted((this.info = { model: session.model, voice: session.voice, voices, languages, formats, limits }));
       }
       if (event.type === "input_audio.speech_started") onSpeechStart?.();

@@ -35,6 +35,10 @@ export class Peer {
     this.#negotiate(token ? { Authorization: `Bearer ${token}` } : {}).catch((error) => this.onclose({ error }));
   }
 
+  get maxMessageBytes() {
+    return this.connection.sctp?.maxMessageSize;
+  }
+
   /** @param {string} message */
   send(message) {
     if (this.#channel.readyState === "open") this.#channel.send(message);

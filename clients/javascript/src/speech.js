@@ -16,7 +16,7 @@ import { Transcript } from "./transcript.js";
 /**
  * @typedef {object} TurnSetup
  * @property {string} id
- * @property {object} session The settings, as the server names them.
+ * @property {Record<string, unknown>} session The settings, as the server names them.
  * @property {AsyncIterable<string> | Iterable<string>} [tokens] Without them, the caller writes the text.
  * @property {() => Connection} connect
  * @property {Track} track
@@ -223,7 +223,7 @@ export class Speech {
     } catch (error) {
       return this.#fail(error);
     }
-    if (this.#stopped || !this.#withinLimit(connection)) return;
+    if (this.#stopped || !this.#withinLimit(connection) || !this.#clipFits(connection)) return;
     if (connection.closed) return this.#attach();
     this.#connection = connection;
     connection.listeners.set(this.#setup.id, this.#listener());
@@ -235,6 +235,16 @@ export class Speech {
     const limit = connection?.info?.limits.max_text_chars ?? Infinity;
     if (this.#transcript.codePoints <= limit) return true;
     this.#abandon(new VoxtralError("text_too_long", `A turn's text can be at most ${limit} characters.`));
+    return false;
+  }
+
+  /** @param {Connection} connection */
+  #clipFits(connection) {
+    const limit = connection.info?.limits.max_message_bytes ?? Infinity;
+    const size = () => new TextEncoder().encode(JSON.stringify(this.#outbox[0])).length;
+    if (!this.#setup.session.ref_audio || size() <= limit) return true;
+    const message = `refAudio must be under ${Math.floor((limit * 3) / 4096)} KiB. Compress it, or store the voice.`;
+    this.#abandon(new VoxtralError("clip_too_large", message));
     return false;
   }
 

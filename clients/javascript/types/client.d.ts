@@ -36,6 +36,10 @@ export class VoxtralClient {
 export type Settings = {
     voice?: string | undefined;
     /**
+     * Instead of `voice`: an audio file to take the voice from.
+     */
+    refAudio?: ArrayBuffer | Uint8Array<ArrayBufferLike> | undefined;
+    /**
      * The default is the output's, or else `pcm_24000`.
      */
     format?: Format | undefined;

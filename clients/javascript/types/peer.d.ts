@@ -17,6 +17,7 @@ export class Peer {
     }) => void;
     audio: RTCRtpTransceiver;
     url: string;
+    get maxMessageBytes(): number | undefined;
     /** @param {string} message */
     send(message: string): void;
     close(): void;

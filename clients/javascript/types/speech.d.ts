@@ -64,7 +64,7 @@ export type TurnSetup = {
     /**
      * The settings, as the server names them.
      */
-    session: object;
+    session: Record<string, unknown>;
     /**
      * Without them, the caller writes the text.
      */

@@ -70,6 +70,17 @@ def test_it_connects_again_after_losing_the_connection(page):
     ) == ["connection_lost", "completed"]
 
 
+def test_a_clip_past_the_channels_limit_fails_only_its_turn(page):
+    assert run(
+        page,
+        """
+        const client = new VoxtralClient("/", { output: new WebRTCPlayer() });
+        const large = client.say("Hello.", { refAudio: new Uint8Array(300_000) });
+        return [await large.result.catch((error) => error.code), (await client.say("Hello.").result).status];
+        """,
+    ) == ["clip_too_large", "completed"]
+
+
 def test_the_documented_examples_run(page, link):
     pytest.importorskip("onnxruntime", reason="needs the vad extra")
     manual = (ROOT / "docs/webrtc.md").read_text().replace("http://127.0.0.1:8000", link)

@@ -39,6 +39,17 @@ def test_json_lines(folder):
     assert (second.audio, second.speaker, second.normalised) == (folder / "wavs/b.wav", "speaker", "three")
 
 
+def test_phones_in_another_form_are_ignored_like_any_other_field(folder):
+    rows = [{"audio": "wavs/a.wav", "text": "Hi.", "phones": phones} for phones in ("HH AY", ["h", "aɪ"])]
+    (folder / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert [row.phones for row in read_corpus(folder)] == [None, None]
+
+
+def test_accents_are_composed_as_in_text_that_is_served(folder):
+    (folder / "metadata.csv").write_text("a|Cafe\u0301 2|Cafe\u0301 deux", encoding="utf-8")
+    assert [(row.text, row.normalised) for row in read_corpus(folder)] == [("Caf\xe9 2", "Caf\xe9 deux")]
+
+
 def test_every_bad_row_is_reported_with_its_line(folder):
     (folder / "wavs/page.wav").write_text("<html>")
     rows = [
@@ -49,9 +60,10 @@ def test_every_bad_row_is_reported_with_its_line(folder):
         ('{"audio": "wavs/page.wav", "text": "x"}', "cannot be read as audio"),
         ('{"audio": "wavs/a.wav", "text": "x\\u0000"}', "control character"),
         ("{audio}", "malformed"),
+        (json.dumps({"audio": "A transcript in the wrong column. " * 9, "text": "a.wav"}), "there is no file"),
     ]
     (folder / "metadata.jsonl").write_text("\n".join(row for row, _ in rows))
-    with pytest.raises(CorpusError, match="has 6 bad rows") as caught:
+    with pytest.raises(CorpusError, match="has 7 bad rows") as caught:
         read_corpus(folder)
     for number, line in enumerate(str(caught.value).splitlines()[1:], 2):
         assert line.startswith(f"  line {number}: ") and rows[number - 1][1] in line

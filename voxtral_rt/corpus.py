@@ -1,7 +1,9 @@
 """A folder of recordings with transcripts, in the LJSpeech style or as JSON Lines."""
 
 import hashlib
+import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +37,7 @@ class _Row(msgspec.Struct):
     text: str
     speaker: str | int = _SOLE_SPEAKER
     normalised: str | None = None
-    phones: list[Phone] | None = None
+    phones: object = None  # other tools' lists have a field of this name too
 
 
 def read_corpus(path: Path) -> list[Utterance]:
@@ -93,8 +95,8 @@ def _ljspeech_row(line: str) -> _Row:
 
 
 def _clean(text: str) -> str:
-    """Any kind of space becomes a plain one, as in text that is served."""
-    text = re.sub(r"\s", " ", text.strip())
+    """Any kind of space becomes a plain one, and accents are composed, as in text that is served."""
+    text = re.sub(r"\s", " ", unicodedata.normalize("NFC", text.strip()))
     if control := re.search(r"[\x00-\x1f\x7f-\x9f]", text):
         raise ValueError(f"the text holds the control character {control[0]!r}")
     return text
@@ -104,11 +106,18 @@ def _checked(row: _Row, folder: Path, line: int) -> Utterance:
     audio, text = folder / row.audio, _clean(row.text)
     if not text:
         raise ValueError("the text is empty")
-    if not audio.is_file():
+    if not os.path.isfile(audio):  # `Path.is_file` raises for a name that is too long
         raise ValueError(f"there is no file {str(audio)!r}")
     try:
         with audio.open("rb") as file, av.open(file, "r", options=OPEN_OPTIONS | _HEADER_ONLY):
             pass
     except (av.FFmpegError, OSError) as error:
         raise ValueError(f"{str(audio)!r} cannot be read as audio ({error.strerror})") from None
-    return Utterance(audio, text, str(row.speaker), line, _clean(row.normalised or "") or None, row.phones)
+    return Utterance(audio, text, str(row.speaker), line, _clean(row.normalised or "") or None, _phones(row))
+
+
+def _phones(row: _Row) -> list[Phone] | None:
+    try:
+        return msgspec.convert(row.phones, list[Phone])
+    except msgspec.ValidationError:
+        return None

@@ -7,6 +7,9 @@ import pytest
 import torch
 
 from tests.engine.harness import CASES, FIXTURE, GOLDEN, relative_error
+from tests.evaluation.support import spoken
+from voxtral_rt.evaluation import WHISPER
+from voxtral_rt.evaluation.acoustics import resample
 from voxtral_rt.model.checkpoint import Checkpoint
 from voxtral_rt.model.codec_layers import Quantiser
 from voxtral_rt.model.ops import Ops
@@ -179,6 +182,19 @@ def test_magnitude_loss_hears_level_and_not_phase():
     assert codec.magnitude_loss(-noise, noise).item() == 0
 
 
+def test_reconstruction_fades_and_commitment_does_not():
+    fake, real = np.random.default_rng(0).normal(0, 0.1, (2, 2500))
+
+    def levels(samples, size):
+        frames = np.lib.stride_tricks.sliding_window_view(np.pad(samples, size // 2), size)[:: size // 4]
+        return np.log(abs(np.fft.rfft(frames * np.hanning(size + 1)[:-1])) / size**0.5 + 1e-4)
+
+    magnitude = np.mean([abs(levels(fake, size) - levels(real, size)).mean() for size in (2048, 512, 128)])
+    found = codec.autoencoder_losses(T(fake)[None].float(), T(real)[None].float(), T([1.0, 3.0]), T([0.0, 1.0]), 6931)
+    wanted = {"waveform": abs(fake - real).mean() / 2, "magnitude": magnitude / 2, "commitment": 0.1 * (1 + 4) / 2}
+    assert {name: loss.item() for name, loss in found.items()} == pytest.approx(wanted, rel=1e-4)  # 0.9999^6931 is 0.5
+
+
 def test_hinge_and_feature_losses():
     assert discriminators.hinge_loss(T([2.0, 0.5]), T([-3.0, 0.0, 2.0])).item() == pytest.approx(0.5 / 2 + 4 / 3)
     assert discriminators.feature_loss([T([1.0, 3.0]), T([0.0])], [T([2.0, 0.0]), T([4.0])]).item() == (2 + 4) / 2
@@ -200,6 +216,28 @@ def test_soft_alignment_shares_frames_among_tokens_and_drops_spikes():
     attention[0, 0, 2] = 1000
     wanted = [[0.625, 0.625, 0.375, 0.375], [0.375, 0.375, 0.625, 0.625]]
     assert distillation.soft_alignment(attention, 4).tolist() == wanted
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_a_lesson_has_the_states_and_the_attention_of_the_librarys_whisper():
+    from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+    text = "The weather is very good today."
+    samples = spoken(text)[: len(spoken(text)) // 1920 * 1920]
+    states, alignment = distillation.Teacher(WHISPER, "en", "cpu").lesson(text, samples)
+
+    processor, frames = WhisperProcessor.from_pretrained(WHISPER), len(samples) // 1920
+    model = WhisperForConditionalGeneration.from_pretrained(WHISPER, attn_implementation="eager")
+    features = processor(resample(samples, 24_000, 16_000), sampling_rate=16_000, return_tensors="pt").input_features
+    prompt = f"<|startoftranscript|><|en|><|transcribe|><|notimestamps|> {text}"
+    tokens = T([processor.tokenizer.encode(prompt, add_special_tokens=False)])
+    output = model.model(features, decoder_input_ids=tokens, output_attentions=True)
+    heads = torch.stack([output.cross_attentions[at][0, head] for at, head in model.generation_config.alignment_heads])
+    heads = heads[:, 3:, : 4 * frames]
+    assert torch.cosine_similarity(states.float(), output.last_hidden_state[0, 3:]).min() > 0.99
+    assert torch.allclose(alignment.float(), distillation.soft_alignment(heads / heads.sum(2, True), frames), atol=0.06)
+    assert (alignment[:6].float() @ torch.arange(float(frames)) / alignment[:6].sum(1)).diff().min() > 0
 
 
 def test_distillation_counts_a_token_by_its_share_of_the_crop():

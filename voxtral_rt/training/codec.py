@@ -53,12 +53,7 @@ def run(job: Job) -> None:
 
         semantic, nearest = latents[..., : sizes.semantic_dim], rounded[..., : sizes.semantic_dim]
         update_codebook(parameters, semantic.flatten(0, 1), codes[..., 0].flatten() - CODE_OFFSET)
-        fading = _RECONSTRUCTION_DECAY**step
-        named = {
-            "waveform": fading * F.l1_loss(fake, real),
-            "magnitude": fading * magnitude_loss(fake, real),
-            "commitment": _COMMITMENT * F.mse_loss(semantic, nearest),
-        }
+        named = autoencoder_losses(fake, real, semantic, nearest, step)
         if settings.discriminators:
             named |= adversarial_losses(
                 parameters, fake, real, settings.discriminators, settings.discriminator_channels
@@ -102,6 +97,15 @@ def update_codebook(parameters: Parameters, vectors: Tensor, nearest: Tensor) ->
     dead = usage < _DEAD_USAGE
     sums[dead] = vectors[torch.randint(len(vectors), (int(dead.sum()),))]
     usage[dead] = 1
+
+
+def autoencoder_losses(fake: Tensor, real: Tensor, semantic: Tensor, nearest: Tensor, step: int) -> dict[str, Tensor]:
+    fading = _RECONSTRUCTION_DECAY**step
+    return {
+        "waveform": fading * F.l1_loss(fake, real),
+        "magnitude": fading * magnitude_loss(fake, real),
+        "commitment": _COMMITMENT * F.mse_loss(semantic, nearest),
+    }
 
 
 def magnitude_loss(fake: Tensor, real: Tensor) -> Tensor:

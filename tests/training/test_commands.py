@@ -1,9 +1,11 @@
+import gc
 import json
 import shutil
 import signal
 import subprocess
 import sys
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -16,8 +18,9 @@ from tests.training.tiny import CONFIG, arguments, shown, tensors, train, tune, 
 from voxtral_rt.model.checkpoint import RELEASED_MODEL, Checkpoint
 from voxtral_rt.model.frames import with_end
 from voxtral_rt.model.voice import Voice
+from voxtral_rt.training import dpo, sampling
 from voxtral_rt.training.layout import Layout
-from voxtral_rt.training.parameters import TOKEN_TABLE, Parameters
+from voxtral_rt.training.parameters import AUDIO_TABLE, TOKEN_TABLE, Parameters
 from voxtral_rt.training.pretraining import Encoder
 from voxtral_rt.training.sampling import Request, Sampler
 from voxtral_rt.training.settings import DpoSettings
@@ -87,7 +90,7 @@ def test_dpo_learns_to_prefer_its_winners(corpus, tts, tmp_path):
     assert first == pytest.approx(np.log(2), abs=1e-3)
     assert later < 0.9 * first
     before, after = tensors(tts[0]), tensors(tmp_path)
-    assert same(before, after, "audio_tokenizer.") and same(before, after, TOKEN_TABLE)
+    assert same(before, after, ("audio_tokenizer.", TOKEN_TABLE, AUDIO_TABLE))
     assert not same(before, after, "layers.")
     assert Checkpoint.open(tmp_path).voices == Checkpoint.open(tts[0]).voices
 
@@ -96,11 +99,52 @@ def test_dpo_learns_to_prefer_its_winners(corpus, tts, tmp_path):
     assert "Resuming from step 12" in again
 
 
-def test_fine_tuning_keeps_the_presets_the_codec_and_the_text_embeddings(corpus, tmp_path):
+def test_the_sampling_engine_is_freed_before_dpo_trains(corpus, tts, tmp_path, monkeypatch):
+    start, runners, alive = sampling.start_engine, [], []
+
+    def start_watched(config):
+        engine = start(config)
+        runners.append(weakref.ref(engine.runner))
+        return engine
+
+    monkeypatch.setattr(sampling, "start_engine", start_watched)
+    monkeypatch.setattr(dpo, "train", lambda *_: alive.extend(runner() is not None for runner in runners))
+    gc.disable()
+    try:
+        train("dpo", corpus, tmp_path, "--from", tts[0])
+    finally:
+        gc.enable()
+    assert alive == [False]
+
+
+def test_a_language_with_a_region_is_served_as_that_language(corpus, codec, tmp_path):
+    train("tts", corpus, tmp_path, "--from", codec[0], "--steps", 1, "--language", "en-GB")
+    assert Checkpoint.open(tmp_path).params.abilities.languages == ("en",)
+    assert "a code such as en" in train("tts", corpus, tmp_path, "--from", codec[0], "--language", "English", status=1)
+
+
+def test_fine_tuning_in_a_new_language_adds_it_and_its_letters(tts, tmp_path):
+    corpus = write_corpus(tmp_path / "corpus")
+    (corpus / "metadata.jsonl").write_text((corpus / "metadata.jsonl").read_text().replace('"abc."', r'"ab\u00e7."'))
+    for language, languages, alphabet in (("fr", ("en", "fr"), " .abcç"), ("en", ("en",), " .abc")):
+        train("tts", corpus, tmp_path / language, "--from", tts[0], "--steps", 1, "--language", language)
+        abilities = Checkpoint.open(tmp_path / language).params.abilities
+        assert (abilities.languages, abilities.alphabet) == (languages, alphabet)
+
+
+@pytest.mark.parametrize("stage", ["tts", "dpo"])
+def test_a_default_voice_that_will_not_exist_is_refused_before_training(tts, tmp_path, stage):
+    corpus = write_corpus(tmp_path / "corpus")
+    (corpus / "tiny.toml").write_text(CONFIG + '[card]\ndefault_voice = "Dr. High/2"')
+    output = train(stage, corpus, tmp_path / "out", "--from", tts[0], "--steps", 1, status=1)
+    assert "card.default_voice" in output and "Dr_High_2" in output and " step " not in output
+
+
+def test_fine_tuning_keeps_the_presets_the_codec_and_the_embeddings(corpus, tmp_path):
     train("tts", corpus, tmp_path, "--from", FIXTURE, "--steps", 2)
     before, after = tensors(FIXTURE), tensors(tmp_path)
     assert before.keys() == after.keys()
-    assert same(before, after, "audio_tokenizer.") and same(before, after, TOKEN_TABLE)
+    assert same(before, after, ("audio_tokenizer.", TOKEN_TABLE, AUDIO_TABLE))
     assert not same(before, after, "acoustic_transformer.")
     assert set(Checkpoint.open(tmp_path).voices) == {*Checkpoint.open(FIXTURE).voices, "low", "Dr_High_2"}
 
@@ -148,12 +192,18 @@ def test_recordings_that_cannot_be_learned_are_reported_before_training(codec, t
         file.write(json.dumps({"audio": "100-abc.wav", "text": "abc.", "speaker": "alone"}))
     assert "line 9: its speaker 'alone' needs" in train("tts", corpus, tmp_path / "tts", "--from", codec[0], status=1)
 
+    with (corpus / "metadata.jsonl").open("a") as file:
+        file.write("\n" + json.dumps({"audio": "100-abc.wav", "text": "Say привет.", "speaker": "low"}))
+    assert "line 10: this model cannot say" in train("tts", corpus, tmp_path / "tts", "--from", codec[0], status=1)
+
 
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
         ("[tts]\nstep = 3", "unknown field `step`"),
         ("[codec]\nrate = -1", "codec.rate"),
+        ("[card]\nmax_segment_chars = 1", "card.max_segment_chars"),
+        ("[card]\nlanguages = []", "card.languages"),
         ("[codec", "not a training configuration"),
     ],
 )

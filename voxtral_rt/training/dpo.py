@@ -1,5 +1,6 @@
 """`train dpo`: the model learns to prefer the better of its own samples, in its semantic codes and in its flow."""
 
+import gc
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -19,13 +20,15 @@ from voxtral_rt.messages import FRAME_SAMPLES, FRAME_SECONDS
 from voxtral_rt.model.checkpoint import Checkpoint
 from voxtral_rt.model.frames import with_end
 from voxtral_rt.model.voice import Voice
-from voxtral_rt.text import TextRules, split_text
+from voxtral_rt.options import TurnOptions
+from voxtral_rt.runtime.base import text_rules
+from voxtral_rt.text import split_text
 from voxtral_rt.training.export import export
 from voxtral_rt.training.job import Job, from_audio, recording
 from voxtral_rt.training.layout import Layout
 from voxtral_rt.training.loop import say, train
-from voxtral_rt.training.parameters import CODEC, TOKEN_TABLE
-from voxtral_rt.training.pretraining import CodedCorpus, Encoder, joined, preset_name, presets_of
+from voxtral_rt.training.parameters import AUDIO_TABLE, CODEC, TOKEN_TABLE
+from voxtral_rt.training.pretraining import CodedCorpus, Encoder, check_card, joined, preset_name, presets_of
 from voxtral_rt.training.sampling import Judges, Request, Sampler, choose_pair
 from voxtral_rt.training.tts import Batch, Example, Speaker, collate
 
@@ -39,8 +42,9 @@ _RUNAWAY_FACTOR, _RUNAWAY_FRAMES = 2, 25  # a sample may last this many times it
 def run(job: Job, mix: Mix | None = None) -> None:
     settings, checkpoint = job.settings.dpo, Checkpoint.open(job.start_with_encoder())
     layout = Layout.read(checkpoint.folder)
+    check_card(job.settings.card, checkpoint.voices)
     parameters, frozen = job.parameters(settings.seed), job.parameters(settings.seed)
-    parameters.freeze(CODEC, TOKEN_TABLE)
+    parameters.freeze(CODEC, TOKEN_TABLE, AUDIO_TABLE)  # the presets are sums of the audio table's rows
     frozen.freeze("")
     candidates = Candidates(job, checkpoint, Encoder(frozen, layout.params))
     ranking = (settings.prompts, settings.speaker_weight, settings.loudness_weight, settings.margin)
@@ -104,12 +108,7 @@ class Candidates:
         self.key = (sampling, abilities, job.settings.language, job.settings.tts.preset_seconds)
         order = np.random.default_rng(settings.seed).permutation(len(job.utterances))[: settings.prompts]
         self._rows = [job.utterances[index] for index in order]
-        rules = TextRules(
-            max_segment_chars=abilities.max_segment_chars,
-            languages=abilities.languages,
-            alphabet=abilities.alphabet,
-            language=job.settings.language,
-        )
+        rules = text_rules(abilities, TurnOptions(language=job.settings.language))
         self._texts, faults = {}, []
         for row in self._rows:
             try:
@@ -135,6 +134,7 @@ class Candidates:
         judged = job.prepared("samples", key, lambda shard: self._sample(shard, lengths), rows, _SHARD_PROMPTS)
         for unused in ("_sampler", "_judges"):  # training needs their memory
             vars(self).pop(unused, None)
+        gc.collect()  # the engine's parts refer to each other
         for row, (codes, ended, measures) in zip(rows, judged, strict=True):
             if chosen := choose_pair(measures, ended, self._settings):
                 voice, text = self._reference(row.speaker), self._texts[row.line]

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 from voxtral_rt.audio.level import block_levels
 from voxtral_rt.audio.samples import BLOCK, Samples
 from voxtral_rt.corpus import report
+from voxtral_rt.errors import InvalidOptionError, InvalidTextError
 from voxtral_rt.evaluation.acoustics import speech_blocks
 from voxtral_rt.messages import FRAME_SAMPLES, FRAME_SECONDS
 from voxtral_rt.model.checkpoint import Checkpoint
@@ -39,20 +40,22 @@ def run(job: Job) -> None:
     if tuning := TOKEN_TABLE in parameters.tensors:
         voices, factor = presets_of(Checkpoint.open(start)), settings.tuning_factor
         settings = msgspec.structs.replace(settings, rate=settings.rate * factor, muon_rate=settings.muon_rate * factor)
+        parameters.freeze(AUDIO_TABLE)  # the presets that are kept are sums of its rows
         parameters.freeze(*[TOKEN_TABLE] * settings.freeze_text)
     else:
         voices, layout = {}, Layout.scratch(job.settings.sizes, layout)
         _order_levels(parameters, layout.params)
     identity = job.identity(layout)
     corpus = CodedCorpus(job, layout, parameters)
-    if not tuning:
-        layout = layout.with_card(corpus.card())
+    voices |= corpus.presets()
+    layout = layout.with_card(_widened(layout.params.abilities, corpus.card()) if tuning else corpus.card())
+    check_card(job.settings.card, voices)
 
     def losses(step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         return corpus.losses(Speaker(parameters.weights(), layout.params), rng)
 
     train(parameters, losses, settings, job.state, identity)
-    export(job.out, layout.with_card(job.settings.card), parameters, voices | corpus.presets())
+    export(job.out, layout.with_card(job.settings.card), parameters, voices)
 
 
 class CodedCorpus:
@@ -61,11 +64,11 @@ class CodedCorpus:
     def __init__(self, job: Job, layout: Layout, parameters: Parameters) -> None:
         self._job, self._layout, self._settings = job, layout, job.settings.tts
         self._longest_reference = max(_SECOND, round(self._settings.reference_seconds / FRAME_SECONDS))
+        self._language = re.split("[-_]", job.settings.language)[0].lower()  # a checkpoint names no regions
+        self._texts = _both_texts(job, TextRules(languages=[self._language], language=job.settings.language))
         encoder, rows = Encoder(parameters, layout.params), job.utterances
         make = from_audio(lambda _, samples: (encoder(samples), frame_weights(samples)))
         self._codes, self._weights = zip(*job.prepared("codes", job.start_digest, make), strict=True)
-        rules = TextRules(languages=[job.settings.language])
-        self._texts = [(row.text, row.normalised or _normalised(row.text, rules)) for row in rows]
         self._by_speaker: dict[str, list[int]] = defaultdict(list)
         for index, row in enumerate(rows):
             self._by_speaker[row.speaker].append(index)
@@ -112,7 +115,7 @@ class CodedCorpus:
         usual = int(np.percentile([len(normalised) for _, normalised in self._texts], 90))
         return Card(
             max_segment_chars=min(max(usual, 20), Abilities().max_segment_chars),
-            languages=(self._job.settings.language,),
+            languages=(self._language,),
             alphabet="".join(sorted({" ", *"".join(itertools.chain(*self._texts))})),
             default_voice=next(iter(self.presets())),
         )
@@ -170,8 +173,33 @@ def presets_of(checkpoint: Checkpoint) -> dict[str, Tensor]:
     return {name: read_voice(checkpoint.voice_path(name), checkpoint.params) for name in checkpoint.voices}
 
 
-def _normalised(text: str, rules: TextRules) -> str:
-    return " ".join(segment.text for segment in split_text(text, rules)) or text
+def check_card(card: Card, voices: Collection[str]) -> None:
+    if card.default_voice not in (None, *voices):
+        raise InvalidOptionError(
+            f"card.default_voice is {card.default_voice!r:.80}, but the presets will be: {', '.join(voices)}."
+        )
+
+
+def _widened(known: Abilities, taught: Card) -> Card:
+    """A model that is tuned in a new language would otherwise refuse it, and fold its letters into those it had."""
+    assert taught.languages and taught.alphabet
+    if taught.languages[0] in known.languages:
+        return Card()
+    alphabet = known.alphabet and "".join(sorted({*known.alphabet, *taught.alphabet}))
+    return Card(languages=known.languages + taught.languages, alphabet=alphabet)
+
+
+def _both_texts(job: Job, rules: TextRules) -> list[tuple[str, str]]:
+    """Each row's text as it is written, and normalised."""
+    texts, faults = [], []
+    for row in job.utterances:
+        try:
+            normalised = row.normalised or " ".join(segment.text for segment in split_text(row.text, rules))
+            texts.append((row.text, normalised or row.text))
+        except InvalidTextError as error:
+            faults.append((row.line, str(error)))
+    report(job.corpus, faults)
+    return texts
 
 
 def _order_levels(parameters: Parameters, params: Params) -> None:

@@ -116,8 +116,8 @@ class GuidedSettings(Section, frozen=True, kw_only=True):
 class Card(Section, frozen=True, kw_only=True):
     """What the checkpoint says of itself, in the `voxtral_rt` block of its `params.json`."""
 
-    max_segment_chars: Size | None = None
-    languages: tuple[str, ...] | None = None
+    max_segment_chars: Annotated[int, msgspec.Meta(ge=2)] | None = None
+    languages: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)] | None = None
     alphabet: str | None = None
     default_voice: str | None = None
 

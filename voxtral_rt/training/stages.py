@@ -5,7 +5,7 @@ from pathlib import Path
 
 from voxtral_rt.corpus import find_list, read_corpus
 from voxtral_rt.engine.devices import choose_device
-from voxtral_rt.errors import TrainingError
+from voxtral_rt.errors import InvalidOptionError, TrainingError
 from voxtral_rt.model.checkpoint import (
     PARAMS_FILE,
     RELEASED_MODEL,
@@ -14,6 +14,7 @@ from voxtral_rt.model.checkpoint import (
     WEIGHTS_FILE,
     Checkpoint,
 )
+from voxtral_rt.text.rules import LANGUAGE_TAG
 from voxtral_rt.training import codec, dpo, pretraining
 from voxtral_rt.training.guided import codec as guided_codec
 from voxtral_rt.training.guided import tts as guided_tts
@@ -25,6 +26,8 @@ from voxtral_rt.training.settings import Settings
 def run(stage: str, data: Path, start: str | None, out: Path, settings: Settings) -> None:
     if start == RELEASED_MODEL and stage != "codec":  # known without downloading 8 GB
         raise no_encoder(start)
+    if not LANGUAGE_TAG.fullmatch(settings.language):
+        raise InvalidOptionError(f"The language must be a code such as en or pt-BR, not {settings.language!r:.40}.")
     device, folder = choose_device(settings.device), _start_folder(start) if start else None
     if folder and folder.resolve() == out.resolve():
         raise TrainingError("--out must not be the folder given as --from, which a resumed run reads again.")

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import soundfile
 from click.testing import CliRunner
 
 from tests.conftest import FIXTURE
@@ -70,10 +71,21 @@ def test_a_mistake_is_named_before_any_model_loads(arguments, cause, monkeypatch
     assert result.exit_code and cause in result.stderr and not result.stdout
 
 
-def test_recordings_are_checked_first():
+def test_a_model_without_english_is_not_judged_as_english(monkeypatch):
+    monkeypatch.setenv("VOXTRAL_RT_WHISPER", "/no/judge")
+    params = Path(shutil.copytree(FIXTURE / "model", "french")) / "params.json"
+    params.write_text(json.dumps(json.loads(params.read_text()) | {"voxtral_rt": {"languages": ["fr"]}}))
+    Path("own.txt").write_text("Bonjour.")
+    assert "not one of this model's: fr" in run("--model", "french", "--sentences", "own.txt").stderr
+
+
+def test_recordings_are_checked_first(monkeypatch):
+    monkeypatch.setenv("VOXTRAL_RT_WHISPER", "/no/judge")
     write_corpus([(TEXTS[0], "man", MAN), (TEXTS[0], "woman", WOMAN)])
     assert "say whose clip it is" in run("--recordings", ".", "--reference", "0.wav").stderr
     assert "The voices are: man, woman" in run("--recordings", ".", "--voice", "child").stderr
+    soundfile.write("0.wav", [0.1, float("nan")] * 2_000, 24_000, "FLOAT")
+    assert "line 1: The clip is damaged" in run("--recordings", ".").stderr
     Path("1.wav").unlink()
     assert "line 2" in run("--recordings", ".").stderr
 

@@ -23,6 +23,11 @@ def whisper():
     [
         ("The colour’s grey, really!", "the color is gray really", 0, 5),
         ("Forty dollars by nine thirty", "$40 by 9:30.", 0, 3),
+        ("Come at nine thirty", "Come at 9.30.", 0, 3),
+        ("It costs $4.50", "It costs $450.", 1, 3),
+        ("It costs four pounds fifty", "It costs £4.50.", 0, 3),
+        ("It weighs 1.5 tons", "It weighs fifteen tons", 1, 4),
+        ("It weighs one point five tons", "It weighs 1.5 tons", 0, 4),
         ("It ends in four seven two nine.", "It ends in 4-7-2-9.", 0, 4),
         ("It ends in four seven two nine.", "It ends in 4728.", 1, 4),
         ("Call us (any day) now", "Call us now", 2, 5),
@@ -62,6 +67,12 @@ def test_a_clip_over_thirty_seconds_is_heard_to_its_end(whisper):
     clip = np.concatenate([spoken(TEXTS[1]), np.zeros(25 * 24_000), spoken(TEXTS[2]), spoken(TEXTS[1])])
     assert len(clip) > 33 * 24_000
     assert whisper.word_error([" ".join(TEXTS[number] for number in (1, 2, 1))], whisper.transcribe([clip])) < 0.2
+
+
+def test_a_whisper_that_suppresses_no_tokens_can_judge(whisper, monkeypatch):
+    for name in ("suppress_tokens", "begin_suppress_tokens"):
+        monkeypatch.setattr(whisper._settings, name, None)
+    assert "very good today" in whisper.transcribe([spoken(TEXTS[2])])[0]
 
 
 def test_a_wrong_judge_or_language_is_named(tmp_path):

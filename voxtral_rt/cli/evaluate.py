@@ -122,6 +122,7 @@ def _plan_speech(sources: Sequence[str], language: str | None, end_check: int | 
     from voxtral_rt.runtime import VoxtralRuntime
     from voxtral_rt.runtime.base import text_rules
 
+    language = language or (None if end_check else "en")  # as Whisper hears it, so a model without it is refused
     options = [TurnOptions(language=language, seed=values["seed"], cfg=cfg) for cfg in values["cfg"]]
     runtimes = [
         VoxtralRuntime(precision=precision, flow_steps=steps, **{name: values[name] for name in _ENGINE_OPTIONS})

@@ -81,6 +81,13 @@ def plan_recordings(path: Path, voices: Sequence[str], limit: int | None) -> Pla
     for voice in voices:
         check_voice(voice, speakers)
     rows = [row for row in rows if not voices or row.speaker in voices][:limit]
+    faults = []
+    for row in rows:  # decoded twice, which costs little beside Whisper, so that a damaged one loses no judging
+        try:
+            _read(path, row)
+        except InvalidClipError as error:
+            faults.append((row.line, str(error)))
+    report(path, faults)
 
     def runs() -> Runs:
         with ThreadPoolExecutor(1) as pool:
@@ -128,10 +135,7 @@ def _speak(synthesizer: Synthesizer, turn: TurnOptions, line: Take) -> tuple[Tak
 
 
 def _read(path: Path, row: Utterance) -> tuple[Take, Samples]:
-    try:
-        samples = decode(row.audio, _MAX_RECORDING_SECONDS + 1)
-        if (seconds := len(samples) / SAMPLE_RATE) > _MAX_RECORDING_SECONDS:
-            raise InvalidClipError(f"The recording is over {_MAX_RECORDING_SECONDS} s long.")
-    except InvalidClipError as error:
-        report(path, [(row.line, str(error))])
+    samples = decode(row.audio, _MAX_RECORDING_SECONDS + 1)
+    if (seconds := len(samples) / SAMPLE_RATE) > _MAX_RECORDING_SECONDS:
+        raise InvalidClipError(f"The recording is over {_MAX_RECORDING_SECONDS} s long.")
     return Take(source=str(path), text=row.normalised or row.text, voice=row.speaker, seconds=seconds), samples

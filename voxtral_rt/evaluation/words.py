@@ -20,6 +20,9 @@ from voxtral_rt.messages import SAMPLE_RATE
 _BATCH = 16
 _WINDOW = 30 * JUDGE_RATE  # all that Whisper hears at once
 _PAUSE = JUDGE_RATE // 5
+# A space between digits, or a point that may be a clock's. That of 1.5 or $4.50 changes the meaning.
+_WITHIN_NUMBER = regex.compile(r"(?<=\d) (?=\d)|(?<=(?<!\S)\d\d?)\.(?=[0-5]\d(?!\S))")
+_BEFORE_CENTS = regex.compile(r"(?<=\p{Sc}\d+) (?=\d\d(?!\S))")  # as in "four pounds fifty"
 
 
 class WordErrors(NamedTuple):
@@ -72,7 +75,7 @@ class Whisper:
         text = regex.sub(r"[()\[\]<>]", " ", text.replace("’", "'"))
         if self.language != "en":  # Whisper's plain normaliser would cut a Hindi word at every vowel sign
             return " ".join(regex.findall(r"[\p{L}\p{M}\p{N}]+", unicodedata.normalize("NFKC", text).casefold()))
-        return regex.sub(r"(?<=\d)[ .](?=\d)", "", self._processor.tokenizer.normalize(text)).strip()
+        return _WITHIN_NUMBER.sub("", _BEFORE_CENTS.sub(".", self._processor.tokenizer.normalize(text))).strip()
 
     def errors(self, text: str, transcript: str) -> WordErrors:
         found = jiwer.process_words(self.normalise(text), self.normalise(transcript))
@@ -95,10 +98,11 @@ class Whisper:
         tokens: list[list[int]] = [[] for _ in clips]
         rows, cache = list(range(len(clips))), None
         last = torch.tensor([self._start] * len(clips), device=device)
+        never, not_first = settings.suppress_tokens or [], settings.begin_suppress_tokens or []  # tuning may drop them
         while rows:
             step = network.decoder(last, None, encoded[: len(rows)], cache)
             logits = step[0][:, -1].float() @ self._head.T
-            logits[:, settings.suppress_tokens + (settings.begin_suppress_tokens if cache is None else [])] = -torch.inf
+            logits[:, never + (not_first if cache is None else [])] = -torch.inf
             last, cache = logits.argmax(-1, keepdim=True), step[1]  # it holds all it needs of `encoded`
             going = []
             for place, (row, token) in enumerate(zip(rows, last[:, 0].tolist(), strict=True)):

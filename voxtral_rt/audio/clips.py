@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from voxtral_rt.audio.level import LOOKAHEAD, TARGET, Limiter, amplitude, block_levels, measure_gain
 from voxtral_rt.audio.samples import BLOCK, NO_SAMPLES, Filter, Samples
-from voxtral_rt.errors import ClipTooLargeError, InvalidClipError
+from voxtral_rt.errors import InvalidClipError
 from voxtral_rt.messages import FRAME_SAMPLES, SAMPLE_RATE
+from voxtral_rt.options import clip_too_large
 
 Clip = str | os.PathLike[str] | bytes  # a local file, or a file's content
 MAX_CLIP_BYTES = 64 * 2**20  # of content. A file may be larger, since only its start is read
@@ -64,7 +65,7 @@ def prepare(clip: Clip) -> Samples:
 def decode(clip: Clip, max_seconds: float = 600) -> Samples:
     """The first `max_seconds` in mono at 24 kHz. Raises `InvalidClipError`."""
     if isinstance(clip, bytes) and len(clip) > MAX_CLIP_BYTES:
-        raise ClipTooLargeError(f"The clip is over {MAX_CLIP_BYTES >> 20} MiB. Half a minute of it is enough.")
+        raise clip_too_large(MAX_CLIP_BYTES)
     parts, room = [NO_SAMPLES], round(max_seconds * SAMPLE_RATE)
     try:
         with (

@@ -1,19 +1,18 @@
 """A small network that guesses codes from spectra. It needs no speech: any codes, decoded, make a training pair."""
 
 import contextlib
-import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
+from voxtral_rt.audio.files import atomic_write
 from voxtral_rt.enrolment.spectra import WIDTH, Spectra
-from voxtral_rt.errors import EnrolmentError
+from voxtral_rt.errors import EnrolmentError, InvalidOptionError
 from voxtral_rt.model.codec import CodecDecoder
 from voxtral_rt.model.params import CODE_OFFSET, CodecParams
 
@@ -129,11 +128,10 @@ class Inverse(nn.Module):
 
     def save(self, path: Path) -> None:
         """Atomically, if the folder can be written. If not, the next process fits its own."""
-        with contextlib.suppress(OSError, SafetensorError):
+        with contextlib.suppress(OSError, InvalidOptionError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                save_file(self.state_dict(), draft := Path(folder, path.name))
-                os.replace(draft, path)
+            with atomic_write(path) as file:
+                file.write(save(self.state_dict()))
 
 
 def _with_neighbours(x: Tensor) -> Tensor:

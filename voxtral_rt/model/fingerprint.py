@@ -11,7 +11,7 @@ from voxtral_rt.errors import CheckpointError
 
 _MAX_HEADER_BYTES = 2**24
 _SAMPLE_BYTES = 2_048
-_ENCODER = ("audio_tokenizer.input_proj.", "audio_tokenizer.encoder_blocks.")
+ENCODER_TENSORS = ("audio_tokenizer.input_proj.", "audio_tokenizer.encoder_blocks.")  # optional: not needed to speak
 
 
 class _Tensor(msgspec.Struct):
@@ -37,7 +37,7 @@ def fingerprint(weights: Path) -> str:
     try:
         with weights.open("rb") as file:
             header, data_start = read_header(file), file.tell()
-            for name in sorted(name for name in header if not name.startswith(("__metadata__", *_ENCODER))):
+            for name in sorted(name for name in header if not name.startswith(("__metadata__", *ENCODER_TENSORS))):
                 tensor = msgspec.convert(header[name], _Tensor)
                 start, end = tensor.data_offsets
                 size = min(_SAMPLE_BYTES, end - start)

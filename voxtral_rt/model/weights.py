@@ -12,13 +12,12 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from voxtral_rt.errors import CheckpointError
+from voxtral_rt.model.fingerprint import ENCODER_TENSORS
 from voxtral_rt.model.linear import Fp8Linear, Int8Linear, Linear, exact_linear
 from voxtral_rt.model.ops import Ops
 
 Shape = tuple[int, ...]
 Source = Callable[[str, Shape], Tensor]
-
-_ENCODER = ("audio_tokenizer.input_proj.", "audio_tokenizer.encoder_blocks.")  # optional, and not needed to speak
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class WeightsFile:
                 self._shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
         except (SafetensorError, OSError) as error:
             raise CheckpointError(f"{path} is truncated or is not a safetensors file: {error}") from None
-        self._unread = {name for name in self._shapes if not name.startswith(_ENCODER)}
+        self._unread = {name for name in self._shapes if not name.startswith(ENCODER_TENSORS)}
         self.has_encoder = len(self._unread) < len(self._shapes)
         self.parameter_count = sum(math.prod(self._shapes[name]) for name in self._unread)
 

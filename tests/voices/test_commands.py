@@ -1,5 +1,6 @@
 """`voxtral-rt voices`, and the manual. Most of these start torch in a child, so they are slow."""
 
+import asyncio
 import base64
 import os
 import shutil
@@ -109,6 +110,14 @@ def test_without_an_encoder_a_voice_is_found_by_optimisation(folder, tmp_path, m
     assert "no consent" in voices("add", "ada", tmp_path / "ada.wav", **settings).stderr
     listed = voices("list", "--long", **settings).stdout
     assert "ada\toptimisation" in listed and "sample\tencoder" in listed
+
+
+@pytest.mark.slow
+def test_an_unstarted_runtime_adds_voices_from_one_event_loop_after_another(tmp_path):
+    runtime = VoxtralRuntime(MODEL, voice_dir=tmp_path)
+    for name in ("ada", "bea"):
+        assert asyncio.run(runtime.add_voice(name, clip())).name in runtime.voices
+        assert runtime.library.enroller.pid is None
 
 
 @pytest.mark.slow

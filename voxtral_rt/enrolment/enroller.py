@@ -17,6 +17,7 @@ from voxtral_rt.enrolment.jobs import Done, Failed, Job, Progress
 from voxtral_rt.errors import CheckpointError, EnrolmentError, UsageError, error_from_code
 from voxtral_rt.messages import pack
 from voxtral_rt.model.checkpoint import WEIGHTS_FILE, Checkpoint
+from voxtral_rt.model.fingerprint import ENCODER_TENSORS
 
 IDLE_SECONDS = 600.0
 
@@ -31,7 +32,7 @@ def has_encoder(checkpoint: Checkpoint) -> bool:
     path = checkpoint.folder / WEIGHTS_FILE
     try:
         with safe_open(path, "numpy") as file:
-            return any(name.startswith("audio_tokenizer.input_proj.") for name in file.keys())  # noqa: SIM118 (not a dict)
+            return any(name.startswith(ENCODER_TENSORS) for name in file.keys())  # noqa: SIM118 (not a dict)
     except (SafetensorError, OSError) as error:
         raise CheckpointError(f"{path} is truncated or is not a safetensors file: {error}") from None
 
@@ -43,6 +44,7 @@ class Enroller:
         self._checkpoint, self._device = checkpoint, device
         self._turn = asyncio.Lock()
         self._process: asyncio.subprocess.Process | None = None
+        self._killed: asyncio.subprocess.Process | None = None
         self._resting: asyncio.Task[None] | None = None
         self._closed = False
 
@@ -62,8 +64,9 @@ class Enroller:
         request = Job(samples.astype(np.float32).tobytes(), encode=self.has_encoder)
         report = on_progress or (lambda share: None)
         await self._turn.acquire()
-        if self._resting:
-            self._resting.cancel()
+        resting, self._resting = self._resting, None
+        if resting:
+            resting.cancel()
         job = asyncio.create_task(self._run(request, report))
         job.add_done_callback(self._rest)
         # Encoding ends sooner than a new process could start, so it goes on if its caller leaves.
@@ -113,16 +116,24 @@ class Enroller:
         if not job.cancelled():
             job.exception()  # its caller may have left
         if self._process:
-            self._resting = asyncio.create_task(self._stop(after=IDLE_SECONDS))
+            self._resting = asyncio.create_task(self._stop_when_idle())
         self._turn.release()
 
-    async def _stop(self, after: float = 0) -> None:
-        if after:
-            await asyncio.sleep(after)
+    async def _stop_when_idle(self) -> None:
+        """Also when the event loop ends, as after `asyncio.run`: another loop could not use the process's pipes."""
+        try:
+            await asyncio.sleep(IDLE_SECONDS)
+        finally:
+            if self._resting is asyncio.current_task():  # not if a job has taken the process
+                await self._stop()
+
+    async def _stop(self) -> None:
         process, self._process = self._process, None
         if process:
             assert process.stdin
             process.stdin.close()
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
-            await process.wait()
+            self._killed = process
+        if self._killed:  # also one that an idle timer has just killed: the loop may end as soon as this returns
+            await self._killed.wait()

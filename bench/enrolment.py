@@ -67,7 +67,9 @@ def record(speaker: str, corpus: Path | None, work: Path, seconds: float) -> tup
 
 
 def without_encoder(checkpoint: Checkpoint, work: Path) -> Path:
-    folder = shutil.copytree(checkpoint.folder, work / "withheld", ignore=shutil.ignore_patterns(WEIGHTS_FILE, "training"))
+    folder = shutil.copytree(
+        checkpoint.folder, work / "withheld", ignore=shutil.ignore_patterns(WEIGHTS_FILE, "training")
+    )
     encoder = ("audio_tokenizer.input_proj.", "audio_tokenizer.encoder_blocks.")
     tensors = load_file(checkpoint.folder / WEIGHTS_FILE)
     save_file({name: tensor for name, tensor in tensors.items() if not name.startswith(encoder)}, folder / WEIGHTS_FILE)
@@ -156,7 +158,11 @@ def voices(checkpoint: Checkpoint, speakers: list[str], args: argparse.Namespace
     from voxtral_rt.evaluation.speakers import SpeakerEncoder
     from voxtral_rt.evaluation.words import Whisper
 
-    ear, whisper, texts = SpeakerEncoder(), Whisper(), sentences("call-centre")[:: 200 // args.sentences]
+    ear, whisper, texts = (
+        SpeakerEncoder(),
+        Whisper(),
+        sentences("call-centre")[:: 200 // args.sentences][: args.sentences],
+    )
     clips = {speaker: record(speaker, args.corpus, work, args.seconds) for speaker in speakers}
     references = np.stack([ear.embed(decode(other)) for _, other in clips.values()])
     print("| Route | Speaker | Own similarity | Others, mean | Nearest other | Takes nearest their own | Word error |")

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -64,8 +64,9 @@ class CodedCorpus:
     def __init__(self, job: Job, layout: Layout, parameters: Parameters) -> None:
         self._job, self._layout, self._settings = job, layout, job.settings.tts
         self._longest_reference = max(_SECOND, round(self._settings.reference_seconds / FRAME_SECONDS))
-        self._language = re.split("[-_]", job.settings.language)[0].lower()  # a checkpoint names no regions
-        self._texts = _both_texts(job, TextRules(languages=[self._language], language=job.settings.language))
+        self._texts = _both_texts(
+            job, TextRules(languages=[_without_region(job.settings.language)], language=job.settings.language)
+        )
         encoder, rows = Encoder(parameters, layout.params), job.utterances
         make = from_audio(lambda _, samples: (encoder(samples), frame_weights(samples)))
         self._codes, self._weights = zip(*job.prepared("codes", job.start_digest, make), strict=True)
@@ -103,22 +104,13 @@ class CodedCorpus:
     def presets(self) -> dict[str, Tensor]:
         """For the speakers with the most speech, from their first recordings."""
         frames = min(self._longest_reference, round(self._settings.preset_seconds / FRAME_SECONDS))
-        found: dict[str, Tensor] = {}
-        for speaker in sorted(self._frames, key=lambda name: -self._frames[name])[: self._settings.presets]:
-            names = (preset_name(speaker) + f"_{number}" * (number > 1) for number in itertools.count(1))
-            name = next(name for name in names if name.casefold() not in map(str.casefold, found))
-            found[name] = joined((self._codes[index] for index in self._by_speaker[speaker]), frames)
-        return found
+        return {
+            name: joined((self._codes[index] for index in self._by_speaker[speaker]), frames)
+            for name, speaker in preset_speakers(self._frames, self._settings.presets).items()
+        }
 
     def card(self) -> Card:
-        """A model can say only the characters that it has seen, and fails on texts longer than it has."""
-        usual = int(np.percentile([len(normalised) for _, normalised in self._texts], 90))
-        return Card(
-            max_segment_chars=min(max(usual, 20), Abilities().max_segment_chars),
-            languages=(self._language,),
-            alphabet="".join(sorted({" ", *"".join(itertools.chain(*self._texts))})),
-            default_voice=next(iter(self.presets())),
-        )
+        return corpus_card(self._texts, self._job.settings.language, next(iter(self.presets())))
 
     def _check(self, lengths: list[int]) -> None:
         room, faults = self._layout.params.context - PROMPT_CONTROLS - self._longest_reference, []
@@ -167,6 +159,34 @@ def joined(recordings: Iterable[Tensor], frames: int) -> Tensor:
 
 def preset_name(speaker: str) -> str:
     return re.sub(r"[^\w-]+", "_", speaker)[:48] or "speaker"
+
+
+def preset_speakers(amounts: Mapping[str, int], count: int) -> dict[str, str]:
+    """The speakers with the greatest `amounts` of speech, each under a name that no other has in any case."""
+    found: dict[str, str] = {}
+    for speaker in sorted(amounts, key=lambda name: -amounts[name])[:count]:
+        names = (preset_name(speaker) + f"_{number}" * (number > 1) for number in itertools.count(1))
+        found[next(name for name in names if name.casefold() not in map(str.casefold, found))] = speaker
+    return found
+
+
+def corpus_card(texts: Sequence[Sequence[str]], language: str, default_voice: str) -> Card:
+    """A model can say only the characters that it has seen, and fails on texts longer than it has.
+
+    `texts` holds the forms of each row's text, with the normalised one last.
+    """
+    usual = int(np.percentile([len(forms[-1]) for forms in texts], 90))
+    return Card(
+        max_segment_chars=min(max(usual, 20), Abilities().max_segment_chars),
+        languages=(_without_region(language),),
+        alphabet="".join(sorted({" ", *"".join(itertools.chain(*texts))})),
+        default_voice=default_voice,
+    )
+
+
+def _without_region(language: str) -> str:
+    """A checkpoint names no regions."""
+    return re.split("[-_]", language)[0].lower()
 
 
 def presets_of(checkpoint: Checkpoint) -> dict[str, Tensor]:

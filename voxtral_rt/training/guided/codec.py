@@ -128,7 +128,12 @@ class _Lessons:
         with torch.no_grad():
             weights = parameters.weights().under(CODEC.rstrip("."))
             self._encoder, self._decoder = CodecEncoder(weights, params), CodecDecoder(weights, params)
-            made = job.prepared("lessons", guide.digest, from_audio(self._make), _some_rows(job, _HEARD_PER_SPEAKER))
+            made = job.prepared(
+                "lessons",
+                (guide.digest, [row.phones for row in job.utterances]),
+                from_audio(self._make),
+                _some_rows(job, _HEARD_PER_SPEAKER),
+            )
         self._heights, self._features, self._codes = (torch.cat(column) for column in zip(*made, strict=True))
 
     def draw(self, rng: np.random.Generator, batch: int, seconds: float) -> list[Tensor]:

@@ -26,6 +26,7 @@ from voxtral_rt.training.guided.guide import (
 from voxtral_rt.training.guided.latents import HOPS, LEVELS, rounded
 from voxtral_rt.training.guided.speakers import Shift, colour, median_log_pitch
 from voxtral_rt.training.job import Job, from_audio
+from voxtral_rt.training.pretraining import preset_name, preset_speakers
 from voxtral_rt.training.settings import GuidedSettings
 from voxtral_rt.training.tts import Example
 
@@ -70,12 +71,12 @@ class Examples:
             speaker: median_log_pitch(torch.cat([take.features for take in takes[:100]]).float())
             for speaker, takes in self._takes.items()
         }
-        shares = np.array([len(takes) for takes in self._takes.values()]) ** 0.7
+        shares = np.array([len(takes) for takes in self._takes.values()]) ** 0.5
         self._shares = shares / shares.sum()
         self._longest_text = max(len(row.text) for row in job.utterances)
 
     def draw(self, rng: np.random.Generator) -> tuple[list[Example], list[Hints]]:
-        longest = round(self._tts.reference_seconds / FRAME_SECONDS)
+        longest = max(_USUAL_REFERENCE[0], round(self._tts.reference_seconds / FRAME_SECONDS))
         long = rng.random() < _LONG_REFERENCE_SHARE
         frames = min(longest, int(rng.integers(_USUAL_REFERENCE[0], 1 + (longest if long else _USUAL_REFERENCE[1]))))
         pool, held, speakers = [], 0.0, list(self._takes)
@@ -91,10 +92,11 @@ class Examples:
         return list(examples), list(hints)
 
     def presets(self) -> dict[str, Tensor]:
-        """From the first recording of each speaker that is near the length of a usual reference."""
-        voices = {speaker: (speaker, Shift(0, 0)) for speaker in list(self._takes)[: self._tts.presets]}
+        """Each is one sentence, of a usual reference's length and near its speaker's usual pitch."""
+        amounts = {speaker: sum(len(take.features) for take in takes) for speaker, takes in self._takes.items()}
+        voices = {name: (own, Shift(0, 0)) for name, own in preset_speakers(amounts, self._tts.presets).items()}
         for name, (speaker, hertz) in self._settings.monotones.items():
-            voices[name] = (speaker, Shift(0, math.log(hertz), spread=0))
+            voices[preset_name(name)] = (speaker, Shift(0, math.log(hertz), spread=0))
         presets = {}
         for name, (speaker, shift) in voices.items():
             take = min(self._takes[speaker][:200], key=lambda take: self._oddness(speaker, take))
@@ -134,7 +136,7 @@ class Examples:
         times = self._times(take, self._settings.slowing, rng.uniform(HOPS - 3, 2 * HOPS - 3))
         semantic, values = self._frames(take, shift, times)
         weights = 1 - 0.8 * ((times[HOPS // 2 :: HOPS] - take.join).abs() < HOPS).float()
-        reference, text = self._reference(speaker, shift, frames, rng), _recased(take.text, rng)
+        reference, text = self._reference(speaker, shift, frames, values[:, 0], rng), _recased(take.text, rng)
         example = Example(reference, text, _codes(semantic, values), weights, _flawed(semantic, values, rng))
         index = phones_at(take.phones, F.pad(times, (0, HOPS), value=float(times[-1])))
         labels = take.phones[torch.cat([index, index[-1:].expand(HOPS)]).unfold(0, 2 * HOPS, HOPS)[:, 1::2], 0]
@@ -143,7 +145,7 @@ class Examples:
         characters = take.phones[index[HOPS - 1 :: HOPS], 2]
         return example, Hints(F.pad(values, (0, 0, 0, 1)), labels, characters, torch.from_numpy(spelled))
 
-    def _reference(self, speaker: str, shift: Shift, frames: int, rng: np.random.Generator) -> Tensor:
+    def _reference(self, speaker: str, shift: Shift, frames: int, pitches: Tensor, rng: np.random.Generator) -> Tensor:
         """With the faults of a cloned voice: a noisy room, an encoder's errors, and meaningless semantic codes."""
         room = self._guide.latents.log_floor + colour(rng) + rng.uniform(-2, 1) if rng.random() < 0.3 else None
         parts: list[Tensor] = []
@@ -157,6 +159,8 @@ class Examples:
         wrong = torch.rand(frames) < rng.choice([0, 0.4, 1], p=[0.4, 0.35, 0.25])
         guesses = torch.randint(SEMANTIC_CODES, [frames if rng.random() < 0.7 else 1])
         values = values + torch.randn_like(values) * rng.uniform(0, 0.1)
+        # At the target's own `pitches`, so that the model trusts the voice over its earlier frames, and does not drift.
+        values[:, 0] += (pitches.median() - values[:, 0].median()) * len(pitches) / (len(pitches) + 6)
         values[:, 0] += torch.randn(frames) * (torch.rand(frames) < rng.uniform(-0.1, 0.15)) * 0.5
         return _codes(torch.where(wrong, guesses, semantic[:, 0].long()), values)
 
@@ -199,8 +203,9 @@ def _flawed(semantic: Tensor, values: Tensor, rng: np.random.Generator) -> Tenso
     heard = torch.where(dice < 0.01, torch.randint_like(semantic, (CLOSE + 1) * PHASES, SEMANTIC_CODES), heard)
     heard = torch.where((heard == CLOSE * PHASES) | (semantic == CLOSE * PHASES), semantic, heard)
     noise = torch.randn_like(values) * rng.uniform(0.03, 0.25)
-    noise[:, 0] *= 0.25
-    return _codes(heard, values + noise + torch.randn(values.shape[1]) * rng.uniform(0, 0.12))
+    drift = torch.randn(values.shape[1]) * rng.uniform(0, 0.12)
+    noise[:, 0], drift[0] = noise[:, 0] / 4, drift[0] * 2
+    return _codes(heard, values + noise + drift)
 
 
 def _recased(text: str, rng: np.random.Generator) -> str:

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from voxtral_rt.errors import InvalidOptionError
+from voxtral_rt.errors import InvalidOptionError, TrainingError
 from voxtral_rt.model.checkpoint import WEIGHTS_FILE
 from voxtral_rt.model.params import CODE_OFFSET, Params, padded_rows
 from voxtral_rt.training import dpo
@@ -15,9 +15,11 @@ from voxtral_rt.training.guided.examples import Examples, Hints
 from voxtral_rt.training.guided.guide import LABELS, PHASES, SEMANTIC_CODES, Guide
 from voxtral_rt.training.guided.latents import COMPONENTS, LEVELS
 from voxtral_rt.training.job import Job
+from voxtral_rt.training.layout import Layout
 from voxtral_rt.training.loop import train
 from voxtral_rt.training.ops import SequenceOps
-from voxtral_rt.training.parameters import AUDIO_TABLE, CODEC, Parameters
+from voxtral_rt.training.parameters import AUDIO_TABLE, CODEC, TOKEN_TABLE, Parameters
+from voxtral_rt.training.pretraining import check_card, corpus_card
 from voxtral_rt.training.tts import CONDITION_DROPOUT, Batch, Speaker, collate, weighted_mean
 
 _LOOKAHEAD = 2  # characters, from one guided head to the next. Attention is causal, and spelling looks ahead
@@ -31,11 +33,16 @@ def run(job: Job) -> None:
     settings = job.settings.guided
     assert job.start and settings
     guide, layout = Guide.read(job.start), with_codec(job.settings.sizes)
+    if TOKEN_TABLE in job.parameters(0, TOKEN_TABLE).tensors:
+        raise TrainingError("[guided] trains from scratch: give a codec as --from, or leave [guided] out to fine-tune.")
     identity = job.identity(layout, **{"--from": guide.digest})  # the encoder may go on learning meanwhile
     if unknown := {speaker for speaker, _ in settings.monotones.values()} - {row.speaker for row in job.utterances}:
         raise InvalidOptionError(f"guided.monotones names the speaker {min(unknown)!r}, who is not in the corpus.")
     guide.write(job.out)
     examples, params = Examples(job, guide, settings), layout.params
+    presets = examples.presets()
+    check_card(job.settings.card, list(presets))
+    card = corpus_card([(row.text,) for row in job.utterances], job.settings.language, next(iter(presets)))
     parameters = Parameters(job.device, job.settings.precision, job.settings.tts.seed)
     parameters.derive(AUDIO_TABLE, lambda: _audio_table(parameters, params))
 
@@ -52,14 +59,21 @@ def run(job: Job) -> None:
 
     train(parameters, losses, job.settings.tts, job.state, identity)
     parameters.load(job.start / WEIGHTS_FILE, CODEC)
-    export(job.out, layout.with_card(job.settings.card), parameters, examples.presets())
+    export(job.out, layout.with_card(card).with_card(job.settings.card), parameters, presets)
 
 
 def run_dpo(job: Job) -> None:
-    """The pretraining loss that DPO mixes in must see the codes that the model learned, not the encoder's."""
+    """What DPO mixes in must see the codes that the model learned, not the encoder's.
+
+    It is the semantic loss alone: the paper's flow loss would undo the temperature at which the head was taught.
+    """
     assert job.start and job.settings.guided
-    examples, layout = Examples(job, Guide.read(job.start), job.settings.guided), with_codec(job.settings.sizes)
-    dpo.run(job, lambda speaker, rng: speaker.losses(collate(examples.draw(rng)[0], layout, job.device)))
+    examples, layout = Examples(job, Guide.read(job.start), job.settings.guided), Layout.read(job.start)
+
+    def mix(speaker: Speaker, rng: np.random.Generator) -> dict[str, Tensor]:
+        return {"semantic": speaker.losses(collate(examples.draw(rng)[0], layout, job.device))["semantic"]}
+
+    dpo.run(job, mix)
 
 
 class _Watcher(SequenceOps):

@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import json
-from collections.abc import Iterable
 from pathlib import Path
 
 import soundfile
@@ -17,12 +16,14 @@ from recipes.mini.texts import plain, texts, word_lists
 HELD_OUT = Path(voxtral_rt.__file__).parent / "evaluation" / "sentences"
 
 
-def record(speaker: str, lines: Iterable[tuple[int, str]], folder: Path) -> None:
+def record(speaker: str, lines: list[tuple[int, str]], folder: Path) -> None:
     manifest, teacher = folder / f"{speaker}.jsonl.part", Teacher(speaker)
     (folder / speaker).mkdir(parents=True, exist_ok=True)
-    done = manifest.read_text().count("\n") if manifest.exists() else 0
+    done = [json.loads(row)["text"] for row in manifest.read_text().splitlines()] if manifest.exists() else []
+    if done != [text for _, text in lines[: len(done)]]:
+        raise SystemExit(f"{manifest} holds other texts. Delete it, or choose another folder.")
     with manifest.open("a", buffering=1) as rows:
-        for index, text in tqdm(list(lines)[done:], desc=speaker, mininterval=30):
+        for index, text in tqdm(lines[len(done) :], desc=speaker, mininterval=30):
             samples, phones = teacher.speak(text)
             audio = f"{speaker}/{index:05}.wav"
             soundfile.write(folder / audio, samples, RATE)

@@ -105,7 +105,7 @@ def _expand(pattern: str, rng: random.Random) -> str:
 
 
 def _glosses() -> str:
-    return "\n".join(path.read_text() for path in sorted(WORDNET.glob("data.*")))
+    return "\n".join((WORDNET / f"data.{kind}").read_text() for kind in ("adj", "adv", "noun", "verb"))
 
 
 def _common_words(count: int) -> list[str]:

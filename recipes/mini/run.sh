@@ -11,7 +11,7 @@ train() { voxtral-rt train "$@" "$work/corpus" --config recipes/mini/mini.toml; 
 
 record "$work/corpus" john --count 4000 --words 0
 record "$work/corpus" linda --count 4000 --words 1
-record "$work/corpus" cori --count 400  # a larger network, ten times as slow
+record "$work/corpus" cori --count 900  # a larger network, ten times as slow
 for sentences in call-centre general; do
     for speaker in john linda cori; do
         record "$work/$sentences" $speaker --held-out $sentences

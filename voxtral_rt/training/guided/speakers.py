@@ -27,7 +27,10 @@ class Shift:
     def draw(cls, source: float, rng: np.random.Generator) -> "Shift":
         low, high = max(source - 0.5, math.log(_LOWEST_HZ)), min(source + 0.5, math.log(_HIGHEST_HZ))
         spread = 0 if rng.random() < _MONOTONE_SHARE else rng.uniform(0.6, 1.2)
-        return cls(source, low + (high - low) * rng.random(), spread, math.exp(rng.uniform(-0.15, 0.15)), colour(rng))
+        gains = colour(rng) * rng.uniform(0.8, 1.8)
+        if rng.random() < 0.35:  # many recordings lose their highest bands
+            gains = gains - (torch.arange(BANDS) - rng.uniform(27, BANDS - 2)).clamp(0, 5) * rng.uniform(0.3, 1)
+        return cls(source, low + (high - low) * rng.random(), spread, math.exp(rng.uniform(-0.15, 0.15)), gains)
 
     def __call__(self, features: Tensor) -> Tensor:
         bands = features[:, :BANDS]

@@ -155,6 +155,7 @@ def codes(checkpoint: Checkpoint, speakers: list[str], args: argparse.Namespace,
 
 
 def voices(checkpoint: Checkpoint, speakers: list[str], args: argparse.Namespace, work: Path) -> None:
+    from voxtral_rt.evaluation.acoustics import pitch
     from voxtral_rt.evaluation.speakers import SpeakerEncoder
     from voxtral_rt.evaluation.words import Whisper
 
@@ -165,8 +166,8 @@ def voices(checkpoint: Checkpoint, speakers: list[str], args: argparse.Namespace
     )
     clips = {speaker: record(speaker, args.corpus, work, args.seconds) for speaker in speakers}
     references = np.stack([ear.embed(decode(other)) for _, other in clips.values()])
-    print("| Route | Speaker | Own similarity | Others, mean | Nearest other | Takes nearest their own | Word error |")
-    print("|---|---|---|---|---|---|---|")
+    columns = ["Route", "Speaker", "Own similarity", "Others, mean", "Nearest other", "Takes nearest their own"]
+    print(f"| {' | '.join(columns)} | Word error | Pitch of the speech, the clip, Hz |\n{'|---' * 8}|")
 
     def judge(route: str, speaker: str, synthesizer: Synthesizer, voice: str) -> None:
         with ThreadPoolExecutor(len(texts)) as pool:
@@ -177,7 +178,8 @@ def voices(checkpoint: Checkpoint, speakers: list[str], args: argparse.Namespace
         print(
             f"| {route} | {speaker} | {scores[:, own].mean():.2f} | {others.mean():.2f} | {others.max():.2f} | "
             f"{(scores.argmax(1) == own).sum()} of {len(takes)} | "
-            f"{whisper.word_error(texts, whisper.transcribe(takes)):.1%} |",
+            f"{whisper.word_error(texts, whisper.transcribe(takes)):.1%} | "
+            f"{pitch(np.concatenate(takes)).median_hz:.0f}, {pitch(decode(clips[speaker][0])).median_hz:.0f} |",
             flush=True,
         )
 

@@ -166,18 +166,29 @@ def voices(checkpoint: Checkpoint, speakers: list[str], args: argparse.Namespace
     )
     clips = {speaker: record(speaker, args.corpus, work, args.seconds) for speaker in speakers}
     references = np.stack([ear.embed(decode(other)) for _, other in clips.values()])
+    # The same references through the codec, whose own sound would otherwise count against every take.
+    worker = Worker(checkpoint.folder, "cpu")
+    with torch.no_grad():
+        encoded = [worker.encode(torch.from_numpy(prepare(other))[None]) for _, other in clips.values()]
+        coded = [worker.decoder.whole(worker.decoder.quantiser.latents(codes))[0].numpy() for codes in encoded]
+    coded_references = np.stack([ear.embed(clip) for clip in coded])
+    kept = (coded_references * references).sum(1)
+    print("The codec alone keeps a similarity of", ", ".join(map("{} {:.2f}".format, speakers, kept)), end=".\n\n")
     columns = ["Route", "Speaker", "Own similarity", "Others, mean", "Nearest other", "Takes nearest their own"]
-    print(f"| {' | '.join(columns)} | Word error | Pitch of the speech, the clip, Hz |\n{'|---' * 8}|")
+    columns += ["The same, against coded references", "Word error", "Pitch of the speech, the clip, Hz"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
 
     def judge(route: str, speaker: str, synthesizer: Synthesizer, voice: str) -> None:
         with ThreadPoolExecutor(len(texts)) as pool:
             said = pool.map(lambda seed, text: synthesizer.say(text, voice=voice, seed=seed), itertools.count(), texts)
             takes = [audio.samples for audio in said]
-        scores, own = np.stack([ear.embed(take) for take in takes]) @ references.T, speakers.index(speaker)
+        embeddings, own = np.stack([ear.embed(take) for take in takes]), speakers.index(speaker)
+        scores = embeddings @ references.T
         others = np.delete(scores.mean(0), own)
         print(
             f"| {route} | {speaker} | {scores[:, own].mean():.2f} | {others.mean():.2f} | {others.max():.2f} | "
             f"{(scores.argmax(1) == own).sum()} of {len(takes)} | "
+            f"{((embeddings @ coded_references.T).argmax(1) == own).sum()} of {len(takes)} | "
             f"{whisper.word_error(texts, whisper.transcribe(takes)):.1%} | "
             f"{pitch(np.concatenate(takes)).median_hz:.0f}, {pitch(decode(clips[speaker][0])).median_hz:.0f} |",
             flush=True,

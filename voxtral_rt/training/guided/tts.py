@@ -140,23 +140,10 @@ def _alignment_losses(
     phones, characters = _joined(hints, "phones", device), _joined(hints, "characters", device)
     guesses = _head(parameters, "phones", hidden, phones.shape[1] * LABELS).view(-1, LABELS)
 
-    text_starts, frame_starts = (torch.tensor(at, device=device) for at in (batch.text_starts, batch.frame_starts))
-    misses = []
-    for layer, heads in ((watcher.finding, 1), (watcher.reading, 3)):
-        queries, keys, _ = watcher.seen[layer]
-        keys = keys[:, :heads]
-        queries = queries[:, :: queries.shape[1] // watcher.seen[layer][1].shape[1]][:, :heads]
-        scores = (
-            batch.at_frames((queries @ keys.mT).transpose(1, 2)).float() * queries.shape[3] ** -0.5
-        )  # [F, heads, L]
-        scores = scores.masked_fill(
-            torch.arange(length, device=device) > batch.positions[:, None, None] % length, -torch.inf
-        )
-        aims = (text_starts[batch.owners] + characters)[:, None] + _LOOKAHEAD * torch.arange(
-            keys.shape[1], device=device
-        )
-        near = aims.minimum(frame_starts[batch.owners, None] - 1)[..., None] + torch.arange(-1, 2, device=device)
-        misses.append(-scores.log_softmax(2).gather(2, near).logsumexp(2))
+    misses = [
+        _attention_misses(*watcher.seen[layer][:2], heads, batch, characters)
+        for layer, heads in ((watcher.finding, 1), (watcher.reading, 3))
+    ]
 
     spelled = torch.cat([F.pad(own.spelled, (_SPELLED - 1, 2), value=-100).unfold(0, _SPELLED, 1) for own in hints])
     starts = [row * length + start for row, start in enumerate(batch.text_starts)]
@@ -170,3 +157,19 @@ def _alignment_losses(
         "attention": 0.25 * torch.cat(misses, 1).mean(),
         "spelling": 0.3 * F.cross_entropy(spelling, spelled.flatten().to(device)),
     }
+
+
+def _attention_misses(queries: Tensor, keys: Tensor, heads: int, batch: Batch, characters: Tensor) -> Tensor:
+    """[F, heads]: minus the log of the attention that each guided head gives to the three positions around its aim.
+
+    The guided heads are the first query heads of the first `heads` key heads, or of all if there are fewer.
+    """
+    (_, groups, length, size), device = keys.shape, keys.device
+    queries, keys = queries[:, :: queries.shape[1] // groups][:, :heads], keys[:, :heads]
+    scores = batch.at_frames((queries @ keys.mT).transpose(1, 2)).float() * size**-0.5  # [F, heads, L]
+    future = torch.arange(length, device=device) > batch.positions[:, None, None] % length
+    text_starts = torch.tensor(batch.text_starts, device=device)[batch.owners]
+    frame_starts = torch.tensor(batch.frame_starts, device=device)[batch.owners]
+    aims = (text_starts + characters)[:, None] + _LOOKAHEAD * torch.arange(keys.shape[1], device=device)
+    near = aims.minimum(frame_starts[:, None] - 1)[..., None] + torch.arange(-1, 2, device=device)
+    return -scores.masked_fill(future, -torch.inf).log_softmax(2).gather(2, near).logsumexp(2)
